@@ -1,0 +1,69 @@
+// What the layers above the client (cuda/) may reach inside its handles.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "tstore/client.hpp"
+
+namespace tstore::detail {
+
+class Connection;
+
+// State that another layer keeps per connection. It is destroyed with the connection, on whichever
+// thread drops the last handle, so its destructor must not block. A forked child abandons it
+// without running the destructor.
+class Attachment {
+ public:
+  virtual ~Attachment() = default;
+};
+
+// Where a handle's payload lies in the arena. Valid while that handle is.
+class ArenaPlace {
+ public:
+  ArenaPlace(Connection& connection, std::uint64_t offset) noexcept
+      : connection_(&connection), offset_(offset) {}
+
+  std::uint64_t offset() const noexcept { return offset_; }
+
+  // The arena's memfd, open for reading and writing, and its size: a multiple of 2 MiB. Chunks
+  // start at multiples of protocol::chunk_bytes, so the last may be short.
+  int arena_descriptor() const noexcept;
+  std::uint64_t arena_bytes() const noexcept;
+
+  // Forbids the daemon to give the chunk's pages back while this connection lasts. The handle's
+  // payload must overlap the chunk.
+  void mark_chunk(std::uint64_t chunk) const noexcept;
+
+  // The connection's attachment, made by `make` on first use. Thread-safe.
+  Attachment& attachment(const std::function<std::unique_ptr<Attachment>()>& make) const;
+
+ private:
+  Connection* connection_;
+  std::uint64_t offset_;
+};
+
+struct Access {
+  static ArenaPlace place(const Object& object);
+  static ArenaPlace place(const Draft& draft);
+
+  // Call before a device starts to write into the draft. If this process dies before the draft is
+  // sealed or aborted, the daemon keeps its bytes out of use until the process has really exited.
+  static void expect_device_write(Draft& draft);
+
+  static Client make_client(std::shared_ptr<Gate> gate) noexcept;
+  static Draft make_draft(std::unique_ptr<DraftState> state) noexcept;
+  static Object make_object(Gate* gate, std::uint32_t stripe, std::uint32_t slot,
+                            const void* record) noexcept {
+    Object object;
+    object.gate_ = gate;
+    object.record_ = record;
+    object.stripe_ = stripe;
+    object.slot_ = slot;
+    return object;
+  }
+};
+
+}  // namespace tstore::detail

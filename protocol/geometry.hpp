@@ -1,0 +1,53 @@
+// How payloads sit in the arena.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tstore::protocol {
+
+inline constexpr std::size_t cache_line = 64;
+inline constexpr std::uint64_t huge_page_bytes = std::uint64_t{2} << 20;
+
+// The unit in which the arena is committed, given back and registered with CUDA.
+inline constexpr std::uint64_t chunk_bytes = std::uint64_t{16} << 20;
+inline constexpr std::uint64_t max_capacity_bytes = std::uint64_t{16} << 40;
+
+// Extents start and end on granules.
+inline constexpr std::uint64_t granule = 64;
+inline constexpr std::uint64_t wide_alignment = 256;
+
+// Payloads up to this size come from the client's lease.
+inline constexpr std::uint64_t max_leased_payload = std::uint64_t{64} << 10;
+
+// `unit` is a power of two.
+constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
+  return (value + unit - 1) & ~(unit - 1);
+}
+
+constexpr std::uint64_t alignment_for(std::uint64_t bytes) {
+  return bytes >= wide_alignment ? wide_alignment : granule;
+}
+
+struct Extent {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  constexpr std::uint64_t size() const { return end - begin; }
+  constexpr bool empty() const { return begin == end; }
+  constexpr bool contains(Extent other) const { return begin <= other.begin && other.end <= end; }
+  friend constexpr bool operator==(Extent, Extent) = default;
+};
+
+// A payload placed at `begin` starts at the next aligned offset, and its extent includes that
+// padding, so consecutive payloads of a lease leave no gaps.
+constexpr std::uint64_t payload_offset(std::uint64_t begin, std::uint64_t bytes) {
+  return round_up(begin, alignment_for(bytes));
+}
+
+constexpr Extent extent_for(std::uint64_t begin, std::uint64_t bytes) {
+  return {begin, payload_offset(begin, bytes) + round_up(bytes, granule)};
+}
+
+}  // namespace tstore::protocol

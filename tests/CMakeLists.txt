@@ -1,0 +1,23 @@
+find_package(Catch2 CONFIG REQUIRED)
+include(Catch)
+
+add_library(tstore_test_support STATIC support/daemon.cpp support/main.cpp)
+target_link_libraries(tstore_test_support PUBLIC tstore_process tstore::client_static
+                                                 Catch2::Catch2)
+target_compile_definitions(tstore_test_support PUBLIC
+  TSTORE_CATCH_MAJOR=${Catch2_VERSION_MAJOR} TSTORE_DAEMON_PATH="$<TARGET_FILE:tensorstored>")
+add_dependencies(tstore_test_support tensorstored)
+# Catch's macros are slow to optimise and gain nothing from it.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+target_compile_options(tstore_test_support PRIVATE -O0)
+
+# Registers each test case of `target` with CTest as "<prefix>: <name>", to run in its own process.
+# Further arguments are test properties.
+function(tstore_discover_tests target prefix)
+  catch_discover_tests(${target} TEST_PREFIX "${prefix}: "
+                       PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" ${ARGN})
+endfunction()
+
+foreach(folder state client cuda formats bench install)
+  add_subdirectory(${folder})
+endforeach()
