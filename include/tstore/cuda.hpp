@@ -34,7 +34,9 @@ enum class Path : std::uint8_t {
   staged,      // the driver refused to register some of them, so those pass through a buffer
 };
 
-TSTORE_API std::string_view to_string(Path path) noexcept;
+constexpr std::string_view to_string(Path path) noexcept {
+  return path == Path::registered ? "registered" : "staged";
+}
 
 class Progress;
 
@@ -57,7 +59,8 @@ class TSTORE_API Transfer {
   bool done() const;
 
   // Calls `callback` once the transfer is done, on a thread of the library, with a handle whose
-  // wait() gives the outcome. It may block and may use the store and CUDA. It must not throw.
+  // wait() gives the outcome. Callbacks run in no order and may run at the same time. They may
+  // block and use the store and CUDA, but must not throw.
   void then(std::function<void(Transfer)> callback) const;
 
   Path path() const;

@@ -1,0 +1,49 @@
+#include "cuda/context.hpp"
+
+#include <map>
+
+namespace tstore::cuda {
+namespace {
+
+CUcontext context_of(CUstream stream) {
+  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+    return default_context();
+  }
+  CUcontext context = nullptr;
+  check(driver().stream_get_ctx(stream, &context), "find the stream's context");
+  return context;
+}
+
+}  // namespace
+
+Context& Context::of(CUstream stream) {
+  // By id, because a new context may get the handle of a destroyed one, whose events are gone.
+  struct Known {
+    std::mutex mutex;
+    std::map<unsigned long long, Context> by_id;
+  };
+  CUcontext handle = context_of(stream);
+  unsigned long long id = 0;
+  check(driver().ctx_get_id(handle, &id), "identify the CUDA context");
+  static auto* const known = new Known;
+  const std::lock_guard lock(known->mutex);
+  return known->by_id.try_emplace(id, handle).first->second;
+}
+
+Event Context::borrow_event() {
+  return events_.borrow([] {
+    CUevent event = nullptr;
+    check(driver().event_create(&event, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
+    return event;
+  });
+}
+
+StagingBuffer Context::borrow_staging_buffer() {
+  return staging_buffers_.borrow([] {
+    void* buffer = nullptr;
+    const bool made = driver().mem_host_alloc(&buffer, staging_bytes, 0) == CUDA_SUCCESS;
+    return made ? static_cast<std::byte*>(buffer) : nullptr;
+  });
+}
+
+}  // namespace tstore::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "cuda/driver.hpp"
+#include "protocol/geometry.hpp"
+
+namespace tstore::cuda {
+
+// Driver resources that are lent out and come back. None is ever freed: that can wait for running
+// kernels, and is unsafe once the application has destroyed the context. Thread-safe.
+template <class Resource>
+class Pool {
+ public:
+  struct GiveBack {
+    Pool* pool = nullptr;
+    void operator()(Resource* resource) const {
+      const std::lock_guard lock(pool->mutex_);
+      pool->idle_.push_back(resource);
+    }
+  };
+  using Loan = std::unique_ptr<Resource, GiveBack>;
+
+  template <class Make>
+  Loan borrow(const Make& make) {
+    if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+      Loan loan(idle_.back(), GiveBack{this});
+      idle_.pop_back();
+      return loan;
+    }
+    return Loan(make(), GiveBack{this});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Resource*> idle_;
+};
+
+using Event = Pool<CUevent_st>::Loan;
+using StagingBuffer = Pool<std::byte>::Loan;
+
+inline constexpr std::size_t staging_bytes = protocol::chunk_bytes;
+
+// What the library keeps for one CUDA context, until the process ends. Thread-safe.
+class Context {
+ public:
+  // The context that work on `stream` runs in.
+  static Context& of(CUstream stream);
+
+  explicit Context(CUcontext handle) noexcept : handle_(handle) {}
+
+  CUcontext handle() const noexcept { return handle_; }
+
+  // Both need the context to be current. The buffer is null if the driver will pin no more memory.
+  Event borrow_event();
+  StagingBuffer borrow_staging_buffer();
+
+ private:
+  CUcontext handle_;
+  Pool<CUevent_st> events_;
+  Pool<std::byte> staging_buffers_;
+};
+
+}  // namespace tstore::cuda

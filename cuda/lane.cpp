@@ -1,0 +1,166 @@
+// Invariants:
+// 1. Cargo is sealed, aborted or released only once nothing on the GPU or in a host step can touch
+//    it: its event has passed, or a synchronising call has returned.
+// 2. Copies and their event are queued under `submitting_`, so `flights_` is in stream order, and
+//    two transfers never interleave their use of the staging buffer.
+// 3. Only the holder of `retiring_` takes flights out, so puts on one stream seal in order.
+// 4. `mutex_` is never held across a call to the driver or the daemon, and retire() never takes
+//    `submitting_`: a submitter that the driver blocks holds up no completion.
+
+#include "cuda/lane.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <optional>
+
+#include "cuda/background.hpp"
+#include "cuda/pinned_arena.hpp"
+
+namespace tstore::cuda {
+
+Transfer Lane::submit(Cargo cargo, std::span<const Segment> segments, CUstream stream) {
+  // Made first, so that keeping the cargo cannot fail once copies are queued.
+  std::list<Flight> node;
+  Flight& flight = node.emplace_back(Flight{std::move(cargo), context_.borrow_event()});
+
+  const std::lock_guard submitting(submitting_);
+  std::exception_ptr failure;
+  try {
+    const Path path = queue_copies(flight, segments, stream);
+    flight.progress = std::make_shared<Progress>(weak_from_this(), path);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  Transfer transfer(flight.progress);
+
+  const CUresult recorded = driver().event_record(flight.event.get(), stream);
+  if (recorded == CUDA_SUCCESS) {
+    const std::lock_guard lock(mutex_);
+    flights_.splice(flights_.end(), node);
+  } else {
+    flight.progress = nullptr;
+    land(flight, driver().stream_synchronize(stream));
+  }
+  if (failure) std::rethrow_exception(failure);
+  check(recorded, "record a CUDA event");
+  return transfer;
+}
+
+// Each chunk's copy is queued before the next chunk is registered, so the two overlap.
+Path Lane::queue_copies(Flight& flight, std::span<const Segment> segments, CUstream stream) {
+  if (segments.empty()) return Path::registered;
+  auto* const draft = std::get_if<Draft>(&flight.cargo);
+  if (draft != nullptr) detail::Access::expect_device_write(*draft);
+  const Direction direction = draft != nullptr ? Direction::from_device : Direction::to_device;
+  const detail::ArenaPlace place =
+      std::visit([](const auto& handle) { return detail::Access::place(handle); }, flight.cargo);
+  // The ordinary mapping, which is never registered even in part. An upload only reads it.
+  auto* const payload = const_cast<std::byte*>(
+      std::visit([](const auto& handle) -> const std::byte* { return handle.payload().data(); },
+                 flight.cargo));
+  PinnedArena& arena = PinnedArena::of(place);
+
+  Path path = Path::registered;
+  std::optional<Stager> stager;
+  const auto stage = [&](const Piece& piece) {
+    if (std::exchange(path, Path::staged) == Path::registered) {
+      if (!staging_buffer_) staging_buffer_ = context_.borrow_staging_buffer();
+      if (staging_buffer_) {
+        stager.emplace(direction, staging_buffer_.get(), stream, flight.host_steps);
+      }
+    }
+    // With no buffer of ours the driver uses its own, and may block this thread meanwhile.
+    stager ? stager->add(piece) : queue_copy(direction, piece, stream);
+  };
+
+  for (const Segment& segment : segments) {
+    for (std::uint64_t done = 0; done < segment.bytes;) {
+      const std::uint64_t at = place.offset() + segment.offset + done;
+      const std::uint64_t bytes =
+          std::min(segment.bytes - done, protocol::chunk_bytes - at % protocol::chunk_bytes);
+      if (arena.pin(place, at / protocol::chunk_bytes, context_)) {
+        queue_copy(direction, {arena.address(at), segment.device + done, bytes}, stream);
+      } else {
+        stage({payload + segment.offset + done, segment.device + done, bytes});
+      }
+      done += bytes;
+    }
+  }
+  if (stager) stager->flush();
+  return path;
+}
+
+bool Lane::retire(const Progress* last, Seal seal) {
+  if (seal == Seal::elsewhere && handed_over_) return false;
+  std::unique_lock retiring(retiring_, std::try_to_lock);
+  if (!retiring) return false;
+
+  bool any_over = false;
+  std::unique_lock lock(mutex_);
+  // Only those here now, so that a busy stream cannot keep the thread from the others.
+  for (std::size_t left = flights_.size(); left > 0; --left) {
+    if (last != nullptr && last->finished()) break;
+    Flight& oldest = flights_.front();
+    lock.unlock();
+
+    const CUresult result = query(oldest);
+    if (result == CUDA_ERROR_NOT_READY) break;
+    any_over = true;
+    if (seal == Seal::elsewhere && std::holds_alternative<Draft>(oldest.cargo)) {
+      handed_over_ = true;
+      retiring.unlock();
+      run_later([self = shared_from_this()] {
+        self->retire(nullptr, Seal::here);
+        self->handed_over_ = false;
+      });
+      break;
+    }
+    land(oldest, result);
+    lock.lock();
+    flights_.pop_front();
+  }
+  return any_over;
+}
+
+bool Lane::empty() const {
+  const std::lock_guard lock(mutex_);
+  return flights_.empty();
+}
+
+CUresult Lane::query(const Flight& flight) const {
+  try {
+    const ContextScope scope(context_.handle());
+    const CUresult result = driver().event_query(flight.event.get());
+    // This returns at once in a failed context. After any other error, copies may still be running.
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY) driver().ctx_synchronize();
+    return result;
+  } catch (const Error&) {
+    CUcontext current = nullptr;
+    const CUresult state = driver().ctx_get_current(&current);
+    return state == CUDA_ERROR_DEINITIALIZED ? state : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  }
+}
+
+void Lane::land(Flight& flight, CUresult result) noexcept {
+  if (result != CUDA_SUCCESS || !flight.progress) cancel_host_steps(flight.host_steps);
+  if (result == CUDA_ERROR_DEINITIALIZED) {
+    // The process is exiting and its copies may go on. The daemon frees the bytes when it is gone.
+    static_cast<void>(new (std::nothrow) Cargo(std::move(flight.cargo)));
+  }
+
+  Version version = 0;
+  std::exception_ptr error;
+  try {
+    Cargo cargo = std::move(flight.cargo);
+    if (!flight.progress) return;
+    check(result, "finish the copy");
+    auto* const draft = std::get_if<Draft>(&cargo);
+    version = draft != nullptr ? std::move(*draft).seal() : std::get<Object>(cargo).version();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  flight.event.reset();
+  flight.progress->finish(version, std::move(error));
+}
+
+}  // namespace tstore::cuda

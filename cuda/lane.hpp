@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "cuda/context.hpp"
+#include "cuda/progress.hpp"
+#include "cuda/staging.hpp"
+
+namespace tstore::cuda {
+
+// What a transfer keeps until the GPU is done with it: an object to read, or a draft to fill.
+using Cargo = std::variant<Object, Draft>;
+
+// Part of the cargo's payload, and where the same bytes are on the GPU.
+struct Segment {
+  std::uint64_t offset;
+  CUdeviceptr device;
+  std::uint64_t bytes;
+};
+
+// The transfers in flight on one stream. Thread-safe.
+class Lane : public std::enable_shared_from_this<Lane> {
+ public:
+  explicit Lane(Context& context) noexcept : context_(context) {}
+
+  // Queues the copies. If it throws, the cargo is still kept until those already queued are over,
+  // and then dropped. The context must be current.
+  Transfer submit(Cargo cargo, std::span<const Segment> segments, CUstream stream);
+
+  // Finishes transfers whose copies are over, oldest first, up to that of `last`. Does nothing
+  // while another thread is at it.
+  void retire_up_to(const Progress& last) { retire(&last, Seal::here); }
+
+  // The same for all of them, without waiting for a daemon. Returns whether any was over.
+  bool retire_promptly() { return retire(nullptr, Seal::elsewhere); }
+
+  bool empty() const;
+
+ private:
+  enum class Seal : std::uint8_t { here, elsewhere };
+
+  struct Flight {
+    Cargo cargo;
+    Event event;
+    std::vector<HostStep> host_steps;
+    std::shared_ptr<Progress> progress;  // null if submit() threw
+  };
+
+  Path queue_copies(Flight& flight, std::span<const Segment> segments, CUstream stream);
+  bool retire(const Progress* last, Seal seal);
+  CUresult query(const Flight& flight) const;
+  static void land(Flight& flight, CUresult result) noexcept;
+
+  Context& context_;
+  std::mutex submitting_;
+  StagingBuffer staging_buffer_;  // under `submitting_`
+  std::mutex retiring_;
+  std::atomic<bool> handed_over_{false};  // a worker is about to retire flights
+  mutable std::mutex mutex_;
+  std::list<Flight> flights_;
+};
+
+}  // namespace tstore::cuda

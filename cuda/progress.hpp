@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "tstore/cuda.hpp"
+
+namespace tstore::cuda {
+
+class Lane;
+
+// The outcome of a transfer, shared by its handles. It holds nothing of the store's. Thread-safe.
+class Progress : public std::enable_shared_from_this<Progress> {
+ public:
+  Progress(std::weak_ptr<Lane> lane, Path path) noexcept : lane_(std::move(lane)), path_(path) {}
+
+  Path path() const noexcept { return path_; }
+  bool finished() const noexcept { return finished_.load(std::memory_order_acquire); }
+
+  // Asks the GPU, and finishes the transfer on this thread if it can.
+  bool poll();
+  Version wait(Timeout timeout);
+  void then(std::function<void(Transfer)> callback);
+
+  // Called once, with a version or an error.
+  void finish(Version version, std::exception_ptr error) noexcept;
+
+ private:
+  void call_later(std::function<void(Transfer)> callback);
+
+  const std::weak_ptr<Lane> lane_;
+  const Path path_;
+  std::atomic<bool> finished_{false};
+  Version version_ = 0;
+  std::exception_ptr error_;
+  std::mutex mutex_;
+  std::condition_variable finishing_;
+  std::vector<std::function<void(Transfer)>> callbacks_;
+};
+
+}  // namespace tstore::cuda

@@ -1,0 +1,41 @@
+// The GPU calls of a build without cuda.h.
+
+#include "protocol/fail.hpp"
+#include "tstore/cuda.hpp"
+
+namespace tstore::cuda {
+namespace {
+
+constexpr std::string_view reason =
+    "this library was built without GPU support; rebuild it with cuda.h from CUDA 12 or later "
+    "(set CUDA_HOME or TSTORE_CUDA_INCLUDE_DIR)";
+
+[[noreturn]] void refuse() { protocol::fail(Errc::cuda, "{}", reason); }
+
+[[noreturn]] void refuse_empty() { protocol::fail(Errc::invalid, "this Transfer is empty"); }
+
+}  // namespace
+
+std::optional<std::string> why_unavailable() { return std::string(reason); }
+
+Path pin(const Object&) { refuse(); }
+Transfer copy_to_device(const Object&, void*, Stream) { refuse(); }
+Transfer copy_to_device(const Object&, const Tensor&, void*, Stream) { refuse(); }
+
+Transfer put_from_device(const Client&, std::string_view, const TensorView&, Stream,
+                         const PutOptions&) {
+  refuse();
+}
+
+Transfer put_from_device(const Client&, std::string_view, std::span<const NamedTensor>, Stream,
+                         const PutOptions&) {
+  refuse();
+}
+
+Version Transfer::wait(Timeout) const { refuse_empty(); }
+bool Transfer::done() const { refuse_empty(); }
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+void Transfer::then(std::function<void(Transfer)>) const { refuse_empty(); }
+Path Transfer::path() const { refuse_empty(); }
+
+}  // namespace tstore::cuda
