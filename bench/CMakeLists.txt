@@ -1,0 +1,57 @@
+set(TSTORE_PEERS_DIR "${PROJECT_SOURCE_DIR}/.deps/peers" CACHE PATH
+    "Where scripts/install-peers put Plasma and Valkey")
+
+# A library of its own, so that the tests can run rows of their own.
+add_library(tsbench_harness STATIC
+  harness/actor.cpp harness/machine.cpp harness/payloads.cpp harness/report_json.cpp
+  harness/report_table.cpp harness/result.cpp harness/row.cpp harness/runner.cpp)
+target_link_libraries(tsbench_harness PUBLIC tstore_process)
+target_compile_definitions(tsbench_harness PRIVATE
+  TSBENCH_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
+  TSBENCH_BUILD="$<IF:$<BOOL:${TSTORE_SANITIZE}>,sanitizer,$<CONFIG>>")
+
+add_executable(tsbench main.cpp
+  floors/arena.cpp floors/bare_memory.cpp floors/copiers.cpp floors/look_up.cpp
+  floors/round_trip.cpp
+  rows/cold.cpp rows/get.cpp rows/memory.cpp rows/put.cpp rows/workload.cpp
+  stores/ours.cpp stores/peers.cpp stores/server.cpp)
+# It times the shared library, which is what users link, and which hides the protocol's symbols.
+target_link_libraries(tsbench PRIVATE tsbench_harness tstore::client tstore_protocol CLI11::CLI11
+                                      ${CMAKE_DL_LIBS})
+set_target_properties(tsbench PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+add_dependencies(tsbench tensorstored)
+set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+             TSBENCH_PEERS_DIR="${TSTORE_PEERS_DIR}")
+# Their libraries are slow to optimise, and nothing in them is timed.
+set_source_files_properties(main.cpp harness/report_json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu_*.cpp)
+if(gpu_sources)
+  target_sources(tsbench PRIVATE ${gpu_sources})
+  set_property(SOURCE main.cpp APPEND PROPERTY COMPILE_DEFINITIONS TSBENCH_GPU_ROWS)
+  target_link_libraries(tsbench PRIVATE $<TARGET_NAME_IF_EXISTS:tstore_cuda_driver>)
+endif()
+
+function(tsbench_add_adapter peer include_dir)
+  add_library(tsbench_${peer} MODULE adapters/${peer}.cpp)
+  set_target_properties(tsbench_${peer} PROPERTIES PREFIX "")
+  target_include_directories(tsbench_${peer} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_include_directories(tsbench_${peer} SYSTEM PRIVATE "${include_dir}")
+  target_link_libraries(tsbench_${peer} PRIVATE ${ARGN})
+  add_dependencies(tsbench tsbench_${peer})
+endfunction()
+
+# Globs, so that the next build notices a peer that was installed after this one.
+file(GLOB plasma_library CONFIGURE_DEPENDS "${TSTORE_PEERS_DIR}/lib/libplasma.so")
+if(plasma_library)
+  tsbench_add_adapter(plasma "${TSTORE_PEERS_DIR}/include" "${plasma_library}"
+                      "${TSTORE_PEERS_DIR}/lib/libarrow.so")
+  target_compile_definitions(tsbench_plasma PRIVATE _PLASMA_NO_DEPRECATE)
+endif()
+
+file(GLOB hiredis_header CONFIGURE_DEPENDS /usr/include/hiredis/hiredis.h)
+find_path(HIREDIS_INCLUDE_DIR hiredis/hiredis.h)
+find_library(HIREDIS_LIBRARY hiredis)
+if(HIREDIS_INCLUDE_DIR AND HIREDIS_LIBRARY)
+  tsbench_add_adapter(valkey "${HIREDIS_INCLUDE_DIR}" "${HIREDIS_LIBRARY}")
+endif()

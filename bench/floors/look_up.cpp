@@ -1,0 +1,134 @@
+// An open-addressed table in shared memory. One process fills it before any other reads.
+
+#define XXH_INLINE_ALL
+#include <sys/mman.h>
+#include <xxhash.h>
+
+#include <bit>
+#include <cstring>
+#include <string_view>
+
+#include "bench/floors/bare_memory.hpp"
+#include "bench/floors/floors.hpp"
+#include "bench/harness/shared.hpp"
+
+namespace tstore::bench {
+namespace {
+
+struct Slot {
+  std::uint32_t tag;     // the high half of the key's hash
+  std::uint32_t record;  // counted from 1; 0 is an empty slot
+};
+
+struct alignas(64) Record {
+  std::atomic<std::uint32_t> standing;
+  std::uint32_t key_bytes;
+  std::uint64_t offset;
+  std::uint64_t bytes;
+  std::array<char, 40> key;
+};
+
+struct alignas(128) Reference {
+  std::atomic<std::uint32_t> record;
+};
+
+struct References {
+  std::atomic<std::size_t> taken;
+  std::array<Reference, 256> of_connection;
+};
+
+// Records, then slots, then payloads.
+struct Layout {
+  explicit Layout(const Sizing& sizing)
+      : slot_count(std::bit_ceil(std::max<std::size_t>(2 * sizing.objects, 8))),
+        slots(sizing.objects * sizeof(Record)),
+        payloads(slots + slot_count * sizeof(Slot)),
+        end(payloads + sizing.objects * sizing.object_bytes) {}
+
+  std::size_t slot_count;
+  std::size_t slots;
+  std::size_t payloads;
+  std::size_t end;
+};
+
+class TableConnection final : public Connection {
+ public:
+  TableConnection(const BareMemory& memory, const Layout& layout, Reference& reference)
+      : mapping_(memory.map(PROT_READ | PROT_WRITE)),
+        records_(reinterpret_cast<Record*>(mapping_.get())),
+        slots_(reinterpret_cast<Slot*>(mapping_.get() + layout.slots)),
+        mask_(layout.slot_count - 1),
+        payloads_(layout.payloads),
+        reference_(reference.record) {}
+
+  void put(const Key& key, Bytes payload) override {
+    Record& record = records_[key.index];
+    record.key_bytes = key.text.copy(record.key.data(), record.key.size());
+    record.offset = payloads_ + key.index * payload.size();
+    record.bytes = payload.size();
+    std::memcpy(mapping_.get() + record.offset, payload.data(), payload.size());
+    record.standing = 1;
+    const std::uint64_t hash = hash_of(key);
+    std::size_t at = hash & mask_;
+    while (slots_[at].record != 0) at = (at + 1) & mask_;
+    slots_[at] = {static_cast<std::uint32_t>(hash >> 32),
+                  static_cast<std::uint32_t>(key.index + 1)};
+  }
+
+  [[gnu::always_inline]] Bytes get(const Key& key) override {
+    const std::uint64_t hash = hash_of(key);
+    for (std::size_t at = hash & mask_; slots_[at].record != 0; at = (at + 1) & mask_) {
+      if (slots_[at].tag != hash >> 32) continue;
+      const Record& record = records_[slots_[at].record - 1];
+      if (std::string_view(record.key.data(), record.key_bytes) != key.text) continue;
+      // Sequentially consistent, as a real store needs against a writer that retires the record.
+      reference_.store(slots_[at].record);
+      if (record.standing.load() != 0) return {mapping_.get() + record.offset, record.bytes};
+    }
+    throw std::runtime_error("the table lost a key");
+  }
+
+  void release() override { reference_.store(0, std::memory_order_release); }
+
+  std::uint64_t get_each(std::span<const Key> keys) override { return get_each_of(*this, keys); }
+
+ private:
+  static std::uint64_t hash_of(const Key& key) {
+    return XXH3_64bits(key.text.data(), key.text.size());
+  }
+
+  BareMemory::Mapping mapping_;
+  Record* records_;
+  Slot* slots_;
+  std::size_t mask_;
+  std::size_t payloads_;
+  std::atomic<std::uint32_t>& reference_;
+};
+
+class Table final : public Store {
+ public:
+  explicit Table(const Sizing& sizing) : layout_(sizing), memory_(layout_.end) {
+    memory_.commit_all();
+  }
+
+  std::unique_ptr<Connection> connect() override {
+    return std::make_unique<TableConnection>(memory_, layout_,
+                                             references_->of_connection.at(references_->taken++));
+  }
+
+  std::uint64_t footprint() const override { return memory_.committed_bytes(); }
+
+ private:
+  Layout layout_;
+  BareMemory memory_;
+  Shared<References> references_;
+};
+
+}  // namespace
+
+StoreKind look_up_floor() {
+  return {"bare table", Role::floor,
+          [](const Trial&, const Sizing& sizing) { return std::make_unique<Table>(sizing); }};
+}
+
+}  // namespace tstore::bench

@@ -1,0 +1,78 @@
+#include "bench/harness/payloads.hpp"
+
+#include <sys/mman.h>
+
+#include <array>
+#include <cstring>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+namespace tstore::bench {
+namespace {
+
+constexpr std::size_t word_bytes = sizeof(std::uint64_t);
+
+// The multiplier is odd, so no two words of the buffer are equal.
+std::uint64_t word_for(std::uint64_t offset) {
+  return (offset / word_bytes + 1) * 0x9e3779b97f4a7c15U;
+}
+
+std::uint64_t word_at(const std::byte* address) {
+  std::uint64_t word = 0;
+  std::memcpy(&word, address, word_bytes);
+  return word;
+}
+
+std::uint64_t sum_words(Bytes bytes, std::size_t stride) {
+  std::uint64_t sum = 0;
+  for (std::size_t at = 0; at + word_bytes <= bytes.size(); at += stride) {
+    sum += word_at(bytes.data() + at);
+  }
+  return sum;
+}
+
+}  // namespace
+
+Payloads::Payloads(std::uint64_t bytes, bool flip_byte)
+    : bytes_(bytes), buffer_(bytes + windows * step) {
+  // As NumPy does for large arrays. It also keeps forks quick.
+  madvise(buffer_.data(), buffer_.size(), MADV_HUGEPAGE);
+  std::byte* const data = buffer_.data();
+  for (std::uint64_t at = 0, end = buffer_.size(); at < end; at += word_bytes) {
+    const std::uint64_t word = word_for(at);
+    std::memcpy(data + at, &word, word_bytes);
+  }
+  if (flip_byte && bytes != 0) data[bytes - 1] ^= std::byte{1};
+}
+
+void Payloads::verify(Bytes found, std::uint64_t serial) const {
+  using std::to_string;
+  if (found.size() != bytes_) {
+    throw std::runtime_error("payload " + to_string(serial) + " has " + to_string(found.size()) +
+                             " bytes instead of " + to_string(bytes_));
+  }
+  const std::uint64_t offset = offset_of(serial);
+  for (std::uint64_t at = 0; at < bytes_; at += word_bytes) {
+    if (word_at(found.data() + at) != word_for(offset + at)) {
+      throw std::runtime_error("wrong byte in payload " + to_string(serial) +
+                               ", in the word at offset " + to_string(at));
+    }
+  }
+}
+
+std::uint64_t read_all(Bytes bytes) {
+  // Independent sums, which the compiler keeps in vector registers.
+  std::array<std::uint64_t, 16> sums{};
+  std::size_t at = 0;
+  for (; at + sizeof sums <= bytes.size(); at += sizeof sums) {
+    for (std::size_t lane = 0; lane < sums.size(); ++lane) {
+      sums[lane] += word_at(bytes.data() + at + lane * word_bytes);
+    }
+  }
+  return std::accumulate(sums.begin(), sums.end(), sum_words(bytes.subspan(at), word_bytes));
+}
+
+std::uint64_t touch_pages(Bytes bytes) { return sum_words(bytes, 4096); }
+
+}  // namespace tstore::bench

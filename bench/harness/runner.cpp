@@ -1,0 +1,129 @@
+#include "bench/harness/runner.hpp"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <deque>
+#include <optional>
+
+#include "bench/harness/machine.hpp"
+#include "bench/harness/shared.hpp"
+#include "protocol/text.hpp"
+
+namespace tstore::bench {
+namespace {
+
+// Long enough for the last contender's server to stop polling.
+constexpr useconds_t settle_microseconds = 2000;
+
+// One contender's process and what it has measured. After an error it does nothing more.
+class Lane {
+ public:
+  explicit Lane(const Contender& contender) : outcome_{.contender = &contender} {}
+  ~Lane() { stop(); }
+
+  void start(Placement placement, const Payloads& payloads, const Folders& folders) {
+    attempt([&] {
+      actor_.emplace([&](Turns& turns) {
+        // In a group of their own the contender's processes can be awaited together, and Ctrl-C
+        // reaches only the runner.
+        setpgid(0, 0);
+        if (placement == Placement::one_core) keep_to_last_cpu();
+        Trial trial(turns, *ledger_, payloads, folders);
+        outcome_.contender->run(trial);
+      });
+      actor_->await();
+    });
+  }
+
+  void run_round(bool keep_samples) {
+    attempt([&] {
+      const std::size_t before = ledger_->count;
+      usleep(settle_microseconds);
+      actor_->begin();
+      actor_->await();
+      if (!keep_samples) ledger_->count = before;
+    });
+  }
+
+  void finish() {
+    attempt([&] { actor_->finish(); });
+    stop();
+  }
+
+  Outcome conclude() {
+    attempt([&] {
+      outcome_.verified_bytes = ledger_->verified_bytes;
+      require(ledger_->count != 0, "it took no samples");
+      require(outcome_.verified_bytes != 0 || !outcome_.contender->moves_payload,
+              "it verified no payload");
+      const double* const first = ledger_->samples.data();
+      outcome_.summary = summarize({first, first + ledger_->count});
+    });
+    return outcome_;
+  }
+
+  void give_up(Status status, const std::string& reason) {
+    outcome_.status = status;
+    outcome_.reason = reason;
+    stop();
+  }
+
+ private:
+  void attempt(const std::function<void()>& step) {
+    if (outcome_.status != Status::measured) return;
+    try {
+      step();
+    } catch (const Unavailable& error) {
+      give_up(Status::unavailable, error.what());
+    } catch (const std::exception& error) {
+      give_up(Status::failed, error.what());
+    }
+  }
+
+  // Each process dies with its parent, and then falls to this one to reap.
+  void stop() {
+    if (!actor_) return;
+    const pid_t group = actor_->pid();
+    actor_.reset();
+    while (waitpid(-group, nullptr, 0) > 0 || errno == EINTR) {
+    }
+  }
+
+  Outcome outcome_;
+  Shared<Ledger> ledger_;
+  std::optional<Actor> actor_;
+};
+
+}  // namespace
+
+Result run_row(const Row& row, Placement placement, const Folders& folders, bool flip_byte) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  std::deque<Lane> lanes;
+  for (const Contender& contender : row.contenders) lanes.emplace_back(contender);
+
+  if (const std::uint64_t spare = spare_memory_bytes(); spare < row.memory_bytes) {
+    const std::string reason = "needs " + protocol::format_bytes(row.memory_bytes) +
+                               " of memory, and " + protocol::format_bytes(spare) + " is free";
+    for (Lane& lane : lanes) lane.give_up(Status::unavailable, reason);
+  } else {
+    const Payloads payloads(row.payload_bytes, flip_byte);
+    for (unsigned setup = 0; setup < row.setups; ++setup) {
+      for (Lane& lane : lanes) lane.start(placement, payloads, folders);
+      for (unsigned round = 0; round < row.warm_ups + row.rounds; ++round) {
+        for (std::size_t turn = 0; turn < lanes.size(); ++turn) {
+          lanes[(round + turn) % lanes.size()].run_round(round >= row.warm_ups);
+        }
+      }
+      for (Lane& lane : lanes) lane.finish();
+    }
+  }
+
+  Result result{&row, placement};
+  for (Lane& lane : lanes) result.outcomes.push_back(lane.conclude());
+  return result;
+}
+
+}  // namespace tstore::bench

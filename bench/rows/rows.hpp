@@ -1,0 +1,20 @@
+// Every row of the benchmark. With `quick`, each uses smaller sizes, which its name shows.
+
+#pragma once
+
+#include <vector>
+
+#include "bench/harness/row.hpp"
+
+namespace tstore::bench {
+
+void add_get_rows(std::vector<Row>& rows, bool quick);
+void add_put_rows(std::vector<Row>& rows, bool quick);
+void add_cold_rows(std::vector<Row>& rows, bool quick);
+void add_memory_rows(std::vector<Row>& rows, bool quick);
+
+// Defined in bench/gpu_*.cpp, and called if there are such files. It must not touch CUDA, which
+// does not survive the fork of a contender.
+void add_gpu_rows(std::vector<Row>& rows, bool quick);
+
+}  // namespace tstore::bench

@@ -1,0 +1,105 @@
+#include "bench/rows/workload.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+
+namespace tstore::bench {
+
+std::string clients_name(unsigned clients) {
+  return std::to_string(clients) + (clients == 1 ? "-client" : "-clients");
+}
+
+std::vector<Contender> contenders_for(Timed timed, std::vector<StoreKind> floors,
+                                      const Workload& workload) {
+  std::vector<StoreKind> kinds = std::move(floors);
+  kinds.insert(kinds.begin(), our_store());
+  kinds.insert(kinds.end(), {plasma_store(), valkey_store()});
+  std::vector<Contender> contenders;
+  contenders.reserve(kinds.size());
+  for (const StoreKind& kind : kinds) {
+    contenders.push_back({.name = kind.name,
+                          .role = kind.role,
+                          .run = [kind, workload](Trial& trial) { workload(trial, kind); },
+                          .note = timed == Timed::puts ? kind.put_note : "",
+                          .moves_payload = kind.keeps_payloads});
+  }
+  return contenders;
+}
+
+std::unique_ptr<Store> open_store(const Trial& trial, const StoreKind& kind, const Sizing& sizing) {
+  std::unique_ptr<Store> store = kind.start(trial, sizing);
+  store->load_client();
+  return store;
+}
+
+std::vector<Key> make_keys(std::size_t count) {
+  std::vector<Key> keys(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    keys[index] = {"key/" + std::to_string(10'000'000 + index), index};
+  }
+  return keys;
+}
+
+void put_batch(const Trial& trial, Connection& connection, std::span<const Key> keys,
+               std::uint64_t base, std::vector<Bytes>& scratch) {
+  scratch.clear();
+  for (const Key& key : keys) scratch.push_back(trial.payload(base + key.index));
+  connection.put_many(keys, scratch);
+}
+
+void put_all(const Trial& trial, Connection& connection, std::span<const Key> keys) {
+  constexpr std::size_t batch = 500;
+  std::vector<Bytes> scratch;
+  for (std::size_t at = 0; at < keys.size(); at += batch) {
+    put_batch(trial, connection, keys.subspan(at, std::min(batch, keys.size() - at)), 0, scratch);
+  }
+}
+
+void verify_all(const Trial& trial, Connection& connection, std::span<const Key> keys,
+                std::uint64_t base, std::size_t stride) {
+  for (std::size_t at = 0; at < keys.size(); at += stride) {
+    trial.verify(connection.get(keys[at]), base + keys[at].index);
+    connection.release();
+  }
+}
+
+void verify_elsewhere(const Trial& trial, Store& store, std::span<const Key> keys,
+                      std::size_t stride) {
+  in_fresh_process([&] { verify_all(trial, *store.connect(), keys, 0, stride); });
+}
+
+Crowd::Crowd(Store& store, unsigned clients, const Work& work) {
+  for (unsigned client = 0; client < clients; ++client) {
+    clients_.emplace_back([&](Turns& turns) {
+      const std::unique_ptr<Connection> connection = store.connect();
+      Span& span = board_->spans.at(client);
+      while (turns.next()) {
+        ++board_->arrived;
+        while (board_->arrived != clients) sched_yield();
+        span.start = now_ns();
+        work(*connection, client, turns.argument());
+        span.end = now_ns();
+      }
+    });
+    // One at a time, since a peer's queue of connections may be short.
+    clients_.back().await();
+  }
+}
+
+double Crowd::run(std::uint64_t argument) {
+  board_->arrived = 0;
+  for (Actor& client : clients_) client.begin(argument);
+  for (Actor& client : clients_) client.await();
+  Span whole = board_->spans[0];
+  for (const Span& span : std::span(board_->spans).first(clients_.size())) {
+    whole = {std::min(whole.start, span.start), std::max(whole.end, span.end)};
+  }
+  return static_cast<double>(whole.end - whole.start);
+}
+
+void Crowd::finish() {
+  for (Actor& client : clients_) client.finish();
+}
+
+}  // namespace tstore::bench

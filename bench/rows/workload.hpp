@@ -1,0 +1,71 @@
+// The parts that the host rows are built from.
+
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "bench/harness/shared.hpp"
+#include "bench/stores/store.hpp"
+
+namespace tstore::bench {
+
+inline constexpr std::array client_counts{1U, 2U, 4U, 16U, 64U};
+
+// "1-client", "16-clients".
+std::string clients_name(unsigned clients);
+
+using Workload = std::function<void(Trial&, const StoreKind&)>;
+
+enum class Timed { puts, other };
+
+// Ours, the floors and the peers, each doing `workload`.
+std::vector<Contender> contenders_for(Timed timed, std::vector<StoreKind> floors,
+                                      const Workload& workload);
+
+// A started store whose client is loaded.
+std::unique_ptr<Store> open_store(const Trial& trial, const StoreKind& kind, const Sizing& sizing);
+
+// Keys of 12 bytes, with the indexes 0 to count - 1.
+std::vector<Key> make_keys(std::size_t count);
+
+// Each key gets the payload whose serial number is `base` plus its index.
+void put_batch(const Trial& trial, Connection& connection, std::span<const Key> keys,
+               std::uint64_t base, std::vector<Bytes>& scratch);
+// The same in batches, for filling a store.
+void put_all(const Trial& trial, Connection& connection, std::span<const Key> keys);
+// Compares every `stride`th object with what put_batch() gave it.
+void verify_all(const Trial& trial, Connection& connection, std::span<const Key> keys,
+                std::uint64_t base = 0, std::size_t stride = 1);
+// The same from a new process.
+void verify_elsewhere(const Trial& trial, Store& store, std::span<const Key> keys,
+                      std::size_t stride = 1);
+
+// Client processes, each with its own connection, that start their work at the same moment.
+class Crowd {
+ public:
+  using Work = std::function<void(Connection&, unsigned client, std::uint64_t argument)>;
+
+  Crowd(Store& store, unsigned clients, const Work& work);
+
+  // The nanoseconds from the first client's start to the last one's end.
+  double run(std::uint64_t argument);
+  void finish();
+
+ private:
+  struct Span {
+    std::int64_t start;
+    std::int64_t end;
+  };
+  struct Board {
+    std::atomic<unsigned> arrived;
+    std::array<Span, client_counts.back()> spans;
+  };
+
+  Shared<Board> board_;
+  std::deque<Actor> clients_;
+};
+
+}  // namespace tstore::bench

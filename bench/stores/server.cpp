@@ -1,0 +1,131 @@
+#include "bench/stores/server.hpp"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <map>
+#include <sstream>
+
+#include "bench/harness/machine.hpp"
+
+namespace tstore::bench {
+namespace {
+
+constexpr useconds_t poll_microseconds = 50;
+
+std::string new_socket_path(const Trial& trial) {
+  return trial.folders().scratch + '/' + std::to_string(getpid()) + '.' + std::to_string(now_ns());
+}
+
+bool accepts(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  const os::Descriptor probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+}
+
+std::string last_lines(const std::string& path) {
+  constexpr std::size_t kept = 30;
+  const std::vector<std::string> lines = read_lines(path);
+  std::string text;
+  for (std::size_t at = lines.size() - std::min(kept, lines.size()); at < lines.size(); ++at) {
+    text += "\n    " + lines[at];
+  }
+  return text;
+}
+
+// Shared memory is counted once for each file, however many descriptors and mappings lead to it.
+class Footprint {
+ public:
+  void add_process(const std::string& pid) {
+    const std::string folder = "/proc/" + pid;
+    private_bytes_ += read_bytes_field(folder + "/smaps_rollup", "Anonymous") +
+                      read_bytes_field(folder + "/status", "VmPTE");
+    add_open_files(folder);
+    add_mappings(folder);
+    for (const auto& thread : std::filesystem::directory_iterator(folder + "/task")) {
+      for (const std::string& line : read_lines(thread.path() / "children")) {
+        std::istringstream children(line);
+        for (std::string child; children >> child;) add_process(child);
+      }
+    }
+  }
+
+  std::uint64_t bytes() const {
+    std::uint64_t total = private_bytes_;
+    for (const auto& [inode, bytes] : shared_bytes_) total += bytes;
+    return total;
+  }
+
+ private:
+  // A file's blocks include the pages that only clients have touched.
+  void add_open_files(const std::string& folder) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder + "/fd")) {
+      struct stat file {};
+      if (stat(entry.path().c_str(), &file) == 0 && S_ISREG(file.st_mode) && file.st_nlink == 0) {
+        count(file.st_ino, static_cast<std::uint64_t>(file.st_blocks) * 512);
+      }
+    }
+  }
+
+  // For files that were mapped and then closed.
+  void add_mappings(const std::string& folder) {
+    bool shared = false;
+    std::uint64_t inode = 0;
+    for (const std::string& line : read_lines(folder + "/smaps")) {
+      std::istringstream words(line);
+      std::string first;
+      std::string second;
+      words >> first >> second;
+      if (!first.ends_with(':')) {
+        shared = second.ends_with('s');
+        words >> first >> second >> inode;
+      } else if (shared && first == "Rss:") {
+        count(inode, std::stoull(second) * 1024);
+      }
+    }
+  }
+
+  void count(std::uint64_t inode, std::uint64_t bytes) {
+    shared_bytes_[inode] = std::max(shared_bytes_[inode], bytes);
+  }
+
+  std::uint64_t private_bytes_ = 0;
+  std::map<std::uint64_t, std::uint64_t> shared_bytes_;
+};
+
+}  // namespace
+
+Server::Server(const Trial& trial, const Command& command)
+    : socket_(new_socket_path(trial)),
+      log_(socket_ + ".log"),
+      process_(command(socket_), log_, log_) {
+  while (!accepts(socket_)) {
+    if (!process_.running()) throw std::runtime_error("it did not start:" + last_lines(log_));
+    usleep(poll_microseconds);
+  }
+}
+
+Server::~Server() {
+  if (process_.running()) return;
+  std::fprintf(stderr, "tsbench: a server ended with status %d:%s\n", process_.wait(),
+               last_lines(log_).c_str());
+}
+
+std::uint64_t Server::footprint() const {
+  Footprint footprint;
+  footprint.add_process(std::to_string(process_.pid()));
+  return footprint.bytes();
+}
+
+Server start_daemon(const Trial& trial, std::uint64_t capacity) {
+  return {trial, [&](const std::string& socket) -> std::vector<std::string> {
+            return {trial.folders().programs + "/tensorstored", "--socket=" + socket,
+                    "--memory=" + std::to_string(capacity), "--keep-free=3600"};
+          }};
+}
+
+}  // namespace tstore::bench

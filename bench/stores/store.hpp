@@ -1,0 +1,52 @@
+// Our store, the peers and the floors behind one interface, so that one piece of code times them
+// all.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "bench/harness/row.hpp"
+#include "bench/harness/trial.hpp"
+#include "bench/stores/connection.hpp"
+
+namespace tstore::bench {
+
+// The most that a store will hold at one time.
+struct Sizing {
+  std::uint64_t object_bytes = 0;
+  std::size_t objects = 1;
+  unsigned clients = 1;
+  // Little more than the objects need, so that every round reuses the same memory.
+  std::uint64_t capacity = object_bytes * objects + (32 + 2 * clients) * mib;
+};
+
+// A private store, which listens from construction to destruction.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  // Loads the client's code, so that connect() and later forks need not.
+  virtual void load_client() {}
+  // Also works in a process forked after construction.
+  virtual std::unique_ptr<Connection> connect() = 0;
+  // The memory behind the store, in bytes.
+  virtual std::uint64_t footprint() const { throw Unavailable("it does not count its memory"); }
+};
+
+struct StoreKind {
+  std::string name;
+  Role role = Role::floor;
+  std::function<std::unique_ptr<Store>(const Trial&, const Sizing&)> start;
+  std::string put_note;        // what a reader should know about its puts
+  bool keeps_payloads = true;  // false if it has no get()
+};
+
+StoreKind our_store();
+StoreKind plasma_store();
+StoreKind valkey_store();
+
+}  // namespace tstore::bench
