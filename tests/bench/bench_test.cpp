@@ -1,0 +1,220 @@
+// That tsbench measures, verifies and reports. Nothing here depends on how long anything took.
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "bench/harness/machine.hpp"
+#include "bench/harness/runner.hpp"
+#include "bench/harness/shared.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/daemon.hpp"
+
+namespace tstore::bench {
+namespace {
+
+using Json = nlohmann::json;
+using Words = std::vector<std::string>;
+
+// The GPU rows have their own tests.
+constexpr const char* host_rows = "--filter=^(get|put|scale|start|memory)/";
+
+bool has(const std::string& text, const std::string& part) {
+  return text.find(part) != std::string::npos;
+}
+
+struct Report {
+  test::Output output;
+  Json json;
+};
+
+Report run_quickly(Words flags) {
+  const os::ScratchFolder folder;
+  flags.insert(flags.begin(), {TSBENCH_PATH, "--quick", "--rounds=1", "--json", folder / "json"});
+  const test::Output output = test::run(flags);
+  INFO(output.out << output.err);
+  return {output, Json::parse(test::read_file(folder / "json"))};
+}
+
+void check_measured(const Json& contender) {
+  INFO(contender.dump());
+  REQUIRE(contender.at("status") == "measured");
+  CHECK(contender.at("median") > 0);
+  CHECK(contender.at("p99") >= contender.at("median"));
+  const std::set<std::string> without_payload{"round trip", "futex wake-up", "empty program"};
+  CHECK((contender.at("verified_bytes") == 0) == without_payload.contains(contender.at("name")));
+}
+
+TEST_CASE("every host row has verified results for ours and a floor") {
+  const Report report = run_quickly({host_rows, "--no-peers", "--placement=unpinned"});
+  INFO(report.output.out << report.output.err);
+  CHECK(report.output.status == 0);
+  CHECK(report.json.at("machine").at("cpus") == allowed_cpus());
+  Words names;
+  for (const Json& row : report.json.at("rows")) {
+    names.push_back(row.at("name"));
+    CHECK(has(report.output.out, names.back()));
+    CHECK(row.at("contenders").at(0).at("role") == "ours");
+    CHECK(row.at("contenders").back().at("role") == "floor");
+    for (const Json& contender : row.at("contenders")) check_measured(contender);
+    for (const Json& target : row.at("targets")) {
+      CHECK(target.at("holds").is_boolean() != has(target.at("text"), "plasma"));
+    }
+  }
+  CHECK(names == Words{"get/1KiB/1000-keys", "scale/get/1KiB/1000-keys/1-client",
+                       "scale/get/1KiB/1000-keys/4-clients", "put/1KiB/acknowledged",
+                       "put/1KiB/batch-256", "put/1KiB/sleeping", "put/1MiB/warm",
+                       "put/1MiB/then-read", "put/8MiB/warm", "put/32MiB/warm",
+                       "scale/put/1KiB/1-client", "scale/put/1KiB/4-clients", "put/32MiB/new-store",
+                       "get/32MiB/new-process", "start/64MiB", "start/1GiB",
+                       "memory/64B/50000-objects"});
+}
+
+TEST_CASE("a missing peer is a line that says so, in both placements") {
+  const os::ScratchFolder empty;
+  const Report report = run_quickly({"--filter=^start/64MiB", "--peers", empty.path()});
+  CHECK(report.output.status == 0);
+  CHECK(has(report.output.out, "unavailable: not installed; run scripts/install-peers"));
+  Words missing;
+  for (const Json& row : report.json.at("rows")) {
+    CHECK(row.at("targets").at(0).at("holds").is_null());
+    for (const Json& contender : row.at("contenders")) {
+      if (contender.at("status") == "measured") continue;
+      missing.push_back(row.value("placement", "") + ' ' + contender.value("name", ""));
+    }
+  }
+  CHECK(missing ==
+        Words{"unpinned plasma", "unpinned valkey", "one-core plasma", "one-core valkey"});
+}
+
+TEST_CASE("installed peers give verified results") {
+  if (!std::filesystem::exists(TSBENCH_PEERS_DIR)) TSTORE_SKIP("run scripts/install-peers");
+  const Report report =
+      run_quickly({"--filter=^put/(1KiB/(ack|batch)|1MiB/warm)|^get/1KiB", "--placement=unpinned"});
+  CHECK(report.output.status == 0);
+  for (const Json& row : report.json.at("rows")) {
+    CHECK(row.at("contenders").size() == 4);
+    for (const Json& contender : row.at("contenders")) check_measured(contender);
+  }
+}
+
+TEST_CASE("one wrong byte fails every row") {
+  const Report report =
+      run_quickly({host_rows, "--no-peers", "--placement=unpinned", "--flip-byte"});
+  CHECK(report.output.status == 1);
+  for (const Json& row : report.json.at("rows")) {
+    INFO(row.dump());
+    const Json& ours = row.at("contenders").at(0);
+    CHECK(has(ours.value("reason", ""), "wrong byte"));
+    CHECK_FALSE(ours.contains("median"));
+  }
+}
+
+TEST_CASE("bad arguments are refused before anything runs") {
+  const auto refuses = [](const std::string& flag, const std::string& text) {
+    const test::Output output = test::run({TSBENCH_PATH, flag});
+    return output.status != 0 && output.out.empty() && has(output.err, text);
+  };
+  const os::ScratchFolder folder;
+  CHECK(refuses("--filter=nothing", "no row matches"));
+  CHECK(refuses("--filter=(", "regular expression"));
+  CHECK(refuses("--placement=elsewhere", "--placement"));
+  CHECK(refuses("--json=" + (folder / "missing/json").native(), "cannot write"));
+}
+
+TEST_CASE("an interrupted run leaves no process and no file") {
+  // Anything that tsbench abandoned would become a child of this process.
+  REQUIRE(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
+  const os::ScratchFolder folder;
+  os::Process bench({TSBENCH_PATH, "--filter=^put/1KiB/sleeping", "--rounds=1000", "--no-peers",
+                     "--json", folder / "json"},
+                    folder / "out");
+  const auto first_child = [](const std::string& pid) {
+    const std::string children = test::read_file("/proc/" + pid + "/task/" + pid + "/children");
+    return children.substr(0, children.find(' '));
+  };
+  const std::string flag = "--socket=";
+  std::string command;
+  REQUIRE(test::eventually([&] {
+    const std::string daemon = first_child(first_child(std::to_string(bench.pid())));
+    command = daemon.empty() ? "" : test::read_file("/proc/" + daemon + "/cmdline");
+    return has(command, flag);
+  }));
+  const std::filesystem::path socket = command.c_str() + command.find(flag) + flag.size();
+  REQUIRE(std::filesystem::exists(socket.parent_path()));
+
+  bench.signal(SIGTERM);
+  CHECK(bench.wait() == 128 + SIGTERM);
+  CHECK(waitpid(-1, nullptr, WNOHANG) == -1);
+  CHECK_FALSE(std::filesystem::exists(socket.parent_path()));
+  CHECK_FALSE(std::filesystem::exists(folder / "json"));
+}
+
+TEST_CASE("contenders take turns in a rotating order, and warm-ups are dropped") {
+  struct Log {
+    std::size_t size;
+    std::array<char, 16> names;
+  };
+  const Shared<Log> log;
+  const auto contender = [&](char name) {
+    const auto run = [&log, name](Trial& trial) {
+      require(allowed_cpus() == 1, "not on one core");
+      for (int round = 0; trial.next_round(); ++round) {
+        log->names.at(log->size++) = name;
+        in_fresh_process([&] { trial.record(round); });
+      }
+    };
+    return Contender{.run = run, .moves_payload = false};
+  };
+  const Row row{.rounds = 2, .contenders = {contender('a'), contender('b'), contender('c')}};
+  const Result result = run_row(row, Placement::one_core, {}, false);
+  CHECK(std::string(log->names.data()) == "abcbcacab");
+  CHECK(result.outcomes.at(2).summary.samples == 2);
+  CHECK(result.outcomes.at(2).summary.min == 1);
+}
+
+TEST_CASE("a contender that dies, or measures or verifies nothing, fails") {
+  const auto reason_for = [](const std::function<void(Trial&)>& round) {
+    const Row row{.payload_bytes = 64, .contenders = {{.run = [&](Trial& trial) {
+                                         while (trial.next_round()) round(trial);
+                                       }}}};
+    const Outcome outcome = run_row(row, Placement::unpinned, {}, false).outcomes.at(0);
+    return to_string(outcome.status) + (": " + outcome.reason);
+  };
+  CHECK(reason_for([](Trial&) { raise(SIGKILL); }) == "failed: a process ended with status 137");
+  CHECK(reason_for([](Trial&) {}) == "failed: it took no samples");
+  CHECK(reason_for([](Trial& trial) { trial.record(1); }) == "failed: it verified no payload");
+  CHECK(has(reason_for([](Trial& trial) { trial.verify(trial.payload(1), 2); }), "wrong byte"));
+  CHECK(has(reason_for([](Trial& trial) { trial.verify({}, 0); }), "0 bytes instead of 64"));
+  CHECK(reason_for([](Trial&) { in_fresh_process([] { throw Unavailable("no GPU"); }); }) ==
+        "unavailable: no GPU");
+}
+
+TEST_CASE("a target is judged by medians, against the best matching contender") {
+  std::vector<double> samples;
+  for (int value = 200; value > 0; --value) samples.push_back(value);
+  CHECK(summarize(samples).median == 100.5);
+  CHECK(summarize(samples).p99 == 198);
+
+  const Contender ours{"tstore", Role::ours};
+  const Contender slow{"copy, slow", Role::floor};
+  const Contender fast{"copy, fast", Role::floor};
+  const auto measured = [](const Contender& contender, double median) {
+    return Outcome{.contender = &contender, .summary = summarize({median})};
+  };
+  const Result result{.outcomes = {measured(ours, 200), measured(slow, 800), measured(fast, 100)}};
+  const auto holds = [&](const Target& target) { return judge(result, target).value().holds; };
+  CHECK(holds(within(2, "copy")));
+  CHECK_FALSE(holds(within(1.9, "copy")));
+  CHECK(holds(faster(4, "copy, slow")));
+  CHECK_FALSE(holds(faster(4.1, "copy, slow")));
+  CHECK(holds(within_microseconds(0.11, "copy")));
+  CHECK_FALSE(holds(at_most_bytes(199)));
+  CHECK_FALSE(judge(result, within(2, "plasma")));
+}
+
+}  // namespace
+}  // namespace tstore::bench
