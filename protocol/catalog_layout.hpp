@@ -1,0 +1,118 @@
+// The part of the catalog that clients read. Only the daemon writes it.
+//
+// Invariants:
+// 1. A record does not change between being listed in the index and being freed, apart from `end`,
+//    `marked` and the daemon's own links.
+// 2. The daemon frees a record only after it has unlisted or marked it, fenced, and then found no
+//    reference to it. A reader that writes a reference, fences, and then finds the record unmarked
+//    and still listed can therefore read it until it clears the reference.
+// 3. An object exists once `commit` has reached its `begin`, so a batch appears all at once.
+// 4. `index_shape` changes whenever a segment is replaced, before the old one is reused. What a
+//    reader finds in a segment counts only if the shape was the same before and after.
+
+#pragma once
+
+#include <linux/futex.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "protocol/geometry.hpp"
+
+namespace tstore::protocol {
+
+// Covers the messages and every shared structure. Both sides must have the same one.
+inline constexpr std::uint32_t protocol_version = 1;
+
+using Word = std::atomic<std::uint64_t>;
+
+// A record's offset in the catalog, in cache lines. Zero is no record.
+using RecordId = std::uint32_t;
+
+inline constexpr std::uint64_t catalog_page_bytes = std::uint64_t{32} << 10;
+inline constexpr std::uint64_t directory_offset = 4096;
+inline constexpr unsigned max_index_depth = 18;
+inline constexpr std::uint64_t heap_offset = std::uint64_t{64} << 20;
+
+// Fields that change at different rates stand two lines apart, since processors fetch lines in
+// pairs.
+struct CatalogHeader {
+  std::uint64_t layout_version;
+  std::uint64_t hash_seed;
+  std::uint64_t capacity_bytes;
+  Word index_shape;  // a count of moves, above 8 bits of directory depth
+  // A robust futex: the daemon's thread id, which the kernel clears when the daemon dies.
+  std::atomic<std::uint32_t> worker;
+  std::atomic<std::uint32_t> space_wanted;  // a create is waiting
+
+  alignas(2 * cache_line) Word commit;
+
+  bool served() const { return (worker.load(std::memory_order_relaxed) & FUTEX_TID_MASK) != 0; }
+};
+
+struct ObjectRecord {
+  Word kind;
+  std::uint64_t begin;  // the commit that sealed it, which is its version
+  Word end;             // the commit that retired it, or zero
+  std::uint64_t offset;
+  std::uint64_t bytes;
+  std::uint32_t description_bytes;
+  std::uint32_t hash;
+  std::uint16_t key_bytes;
+  std::uint8_t dtype;
+  std::uint8_t lead;  // padding before the payload that belongs to its extent
+  bool has_manifest;
+  bool evictable;
+  std::atomic<bool> marked;  // about to be evicted, unless someone holds it
+  RecordId older;            // order of use, which the daemon rebuilds when it starts
+  RecordId newer;
+  // The description (a shape, or a manifest) follows, and then the key.
+
+  std::span<const std::byte> description() const {
+    return {reinterpret_cast<const std::byte*>(this + 1), description_bytes};
+  }
+  std::string_view key() const {
+    return {reinterpret_cast<const char*>(this + 1) + description_bytes, key_bytes};
+  }
+  Extent extent() const { return extent_for(offset - lead, bytes); }
+};
+static_assert(sizeof(ObjectRecord) == cache_line);
+
+// The index is an extendible hash table. A hash's top bits choose a directory entry, which names a
+// segment; its low bits choose where to start probing that segment. A slot is zero when empty, and
+// otherwise holds a hash above a record id.
+namespace index {
+
+inline constexpr std::uint32_t segment_slots = catalog_page_bytes / sizeof(Word);
+
+// Set in a slot that readers step over: a tombstone, or one claimed for a record not yet committed.
+inline constexpr std::uint64_t unlisted = std::uint64_t{1} << 31;
+
+constexpr std::uint64_t slot_value(std::uint32_t hash, RecordId id) {
+  return std::uint64_t{hash} << 32 | id;
+}
+constexpr std::uint32_t slot_hash(std::uint64_t slot) { return slot >> 32; }
+constexpr RecordId slot_record(std::uint64_t slot) { return slot & (unlisted - 1); }
+constexpr bool is_listed(std::uint64_t slot) { return slot != 0 && (slot & unlisted) == 0; }
+
+constexpr unsigned depth_of(std::uint64_t shape) { return shape & 0xff; }
+
+// The directory of each depth has its own place, so doubling it moves nothing.
+constexpr std::uint64_t directory_position(unsigned depth, std::uint32_t hash) {
+  return (std::uint64_t{1} << depth) + (std::uint64_t{hash} >> (32 - depth));
+}
+
+// A directory entry is a segment's offset, plus how many top bits its hashes share.
+constexpr std::uint64_t segment_offset(std::uint64_t entry) { return entry & ~std::uint64_t{0xff}; }
+
+// How many hashes fall in a segment of the given depth.
+constexpr std::uint64_t hash_span(unsigned depth) { return std::uint64_t{1} << (32 - depth); }
+
+}  // namespace index
+
+std::uint32_t hash_key(std::string_view key, std::uint64_t seed) noexcept;
+
+}  // namespace tstore::protocol
