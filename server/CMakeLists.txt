@@ -1,0 +1,15 @@
+# The state machine, which the tests also drive without a daemon around it.
+add_library(tstore_state STATIC
+  state/catalog.cpp state/chunks.cpp state/eviction.cpp state/extent_allocator.cpp
+  state/grants.cpp state/index.cpp state/objects.cpp state/peers.cpp state/space.cpp
+  state/store.cpp state/store_requests.cpp state/store_waits.cpp state/waiters.cpp
+  memory_limits.cpp)
+target_link_libraries(tstore_state PUBLIC tstore_internal)
+
+add_executable(tensorstored daemon.cpp listener.cpp log.cpp main.cpp pager.cpp poller.cpp
+                            sessions.cpp)
+target_link_libraries(tensorstored PRIVATE tstore_state tstore_protocol CLI11::CLI11)
+# Distributions tie spdlog's own targets to the shared fmt library.
+target_include_directories(tensorstored SYSTEM PRIVATE
+  $<TARGET_PROPERTY:spdlog::spdlog_header_only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(tensorstored PRIVATE SPDLOG_FMT_EXTERNAL)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "protocol/os/descriptor.hpp"
+
+namespace tstore::server {
+
+// Owns a listening socket that only this user can reach, and its path. It takes over from a dead
+// daemon, and never from a live one.
+class Listener {
+ public:
+  // An empty `path` is the user's private one.
+  explicit Listener(const std::string& path);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  const std::string& path() const { return path_; }
+  os::Descriptor take_socket() { return std::move(socket_); }
+
+ private:
+  void lock();
+  void remove_stale_socket() const;
+
+  std::string path_;
+  std::string lock_path_;
+  os::Descriptor lock_;
+  os::Descriptor socket_;
+};
+
+}  // namespace tstore::server

@@ -1,0 +1,38 @@
+#include <CLI/CLI.hpp>
+
+#include "protocol/socket_path.hpp"
+#include "server/daemon.hpp"
+#include "server/log.hpp"
+
+int main(int argc, char** argv) {
+  using namespace tstore;
+
+  server::DaemonOptions options;
+  double keep_free_seconds = 10;
+  CLI::App app("Serves a store of tensors in shared memory to the processes of this machine.",
+               "tensorstored");
+  app.set_version_flag("--version", "tensorstored " TSTORE_VERSION);
+  app.add_option("-s,--socket", options.socket, "Where to listen (default: /tmp/tstore-UID/socket)")
+      ->envname(protocol::socket_variable)
+      ->option_text("PATH");
+  app.add_option("-m,--memory", options.memory,
+                 "Capacity, such as 512MiB or 4G (default: half of RAM or of the cgroup's limit)")
+      ->transform(CLI::AsSizeValue(false))
+      ->option_text("SIZE");
+  app.add_option("--keep-free", keep_free_seconds,
+                 "How long free memory is kept for reuse before it is given back (default: 10)")
+      ->check(CLI::Range(0.001, 1e9))
+      ->option_text("SECONDS");
+  CLI11_PARSE(app, argc, argv);
+  options.keep_free = std::chrono::duration_cast<std::chrono::nanoseconds>(
+      std::chrono::duration<double>(keep_free_seconds));
+
+  server::start_log();
+  try {
+    server::run_daemon(options);
+  } catch (const std::exception& error) {
+    server::log_error(error.what());
+    return 1;
+  }
+  return 0;
+}

@@ -1,0 +1,109 @@
+#include "server/pager.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <boost/asio/post.hpp>
+#include <memory>
+#include <mutex>
+#include <system_error>
+
+#include "protocol/os/cpus.hpp"
+#include "protocol/text.hpp"
+
+namespace tstore::server {
+namespace {
+
+using protocol::Extent;
+using protocol::huge_page_bytes;
+
+constexpr int madvise_collapse = 25;  // Linux 6.1; older C libraries lack the name
+
+// Left for the heaps and page tables of the daemon and its neighbours.
+constexpr std::uint64_t spare_bytes = std::uint64_t{16} << 20;
+
+Extent whole_pages(Extent chunk) {
+  return {chunk.begin, protocol::round_up(chunk.end, huge_page_bytes)};
+}
+
+bool change(const SharedRegion& region, int mode, Extent extent) {
+  return TEMP_FAILURE_RETRY(fallocate(region.file.get(), mode, static_cast<off_t>(extent.begin),
+                                      static_cast<off_t>(extent.size()))) == 0;
+}
+
+// fallocate reports a shortage as an error, where a page fault would raise a signal.
+bool back(const SharedRegion& region, Extent extent) {
+  for (std::uint64_t at = extent.begin; at < extent.end; at += huge_page_bytes) {
+    // A collapse needs one page to start from, and fills in the rest.
+    const bool huge = change(region, 0, {at, at + 1}) &&
+                      madvise(region.mapping.data() + at, huge_page_bytes, madvise_collapse) == 0;
+    if (!huge && !change(region, 0, {at, at + huge_page_bytes})) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+struct Pager::Job {
+  const SharedRegion& region;
+  Extents chunks;
+  std::function<void(const Extents&, const std::string&)> done;
+
+  std::mutex mutex;
+  std::size_t started = 0;
+  std::size_t finished = 0;
+  std::uint64_t bytes_to_start = 0;
+  std::string error;
+};
+
+Pager::Pager(const MemoryLimits& limits)
+    : limits_(limits), pool_(std::min(os::allowed_cpus(), 8U)) {}
+
+Pager::~Pager() {
+  pool_.stop();
+  pool_.join();
+}
+
+void Pager::commit(const SharedRegion& region, Extents chunks,
+                   std::function<void(const Extents&, const std::string&)> done) {
+  const std::shared_ptr<Job> job(new Job{region, std::move(chunks), std::move(done)});
+  for (const Extent chunk : job->chunks) job->bytes_to_start += whole_pages(chunk).size();
+  for (std::size_t i = 0; i < job->chunks.size(); ++i) {
+    boost::asio::post(pool_, [this, job] { commit_next(*job); });
+  }
+}
+
+void Pager::commit_next(Job& job) {
+  std::unique_lock lock(job.mutex);
+  const Extent chunk = whole_pages(job.chunks[job.started++]);
+  if (job.error.empty()) {
+    // The whole job must fit, so that one which cannot is refused before it takes anything.
+    const std::uint64_t needed = job.bytes_to_start + in_progress_.fetch_add(chunk.size());
+    job.bytes_to_start -= chunk.size();
+    lock.unlock();
+
+    std::string error;
+    if (const MemoryLimits::Bound room = limits_.headroom(); room.bytes < needed + spare_bytes) {
+      error = room.source + " has only " + protocol::format_bytes(room.bytes) +
+              " left; free some, or raise its limit";
+    } else if (!back(job.region, chunk)) {
+      error = std::generic_category().message(errno);
+    }
+    in_progress_ -= chunk.size();
+    lock.lock();
+    if (!error.empty()) job.error = error;
+  }
+  if (++job.finished == job.chunks.size()) job.done(job.chunks, job.error);
+}
+
+void Pager::give_back(const SharedRegion& region, Extents chunks, std::function<void()> done) {
+  boost::asio::post(pool_, [&region, chunks = std::move(chunks), done = std::move(done)] {
+    for (const Extent chunk : chunks) {
+      change(region, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, whole_pages(chunk));
+    }
+    done();
+  });
+}
+
+}  // namespace tstore::server

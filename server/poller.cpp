@@ -1,0 +1,79 @@
+#include "server/poller.hpp"
+
+#include <algorithm>
+
+#include "protocol/os/backoff.hpp"
+
+namespace tstore::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Chores cost a system call. This keeps them to a few parts in a hundred, and a client that rings
+// while others are served waits no longer than for a wake-up.
+constexpr Clock::duration chores_interval = 25us;
+constexpr Clock::duration idle_interval = 1ms;
+
+}  // namespace
+
+void Poller::watch(Peer& peer) {
+  if (std::ranges::find(watched_, &peer, &Watched::peer) == watched_.end()) {
+    watched_.push_back({&peer, true});
+  }
+}
+
+void Poller::forget(const Peer& peer) {
+  std::erase_if(watched_, [&](const Watched& watched) { return watched.peer == &peer; });
+}
+
+void Poller::run(const std::function<bool()>& chores) {
+  Clock::time_point next_chores = Clock::now() + chores_interval;
+  Clock::time_point next_drop = next_chores + idle_interval;
+  os::Backoff backoff(shared_cpu_);
+  for (unsigned turn = 1; !watched_.empty(); ++turn) {
+    bool served = false;
+    // By index, since serving a peer can expel it.
+    for (std::size_t i = 0; i < watched_.size(); ++i) {
+      if (!Store::has_work(*watched_[i].peer)) continue;
+      served = watched_[i].active = true;
+      serve(*watched_[i].peer);
+    }
+
+    if (served) {
+      backoff = os::Backoff(shared_cpu_);
+    } else if (!backoff.pause()) {
+      drop_idle(true);
+    } else if (backoff.is_spinning() && turn % 64 != 0) {
+      continue;
+    }
+
+    const Clock::time_point now = Clock::now();
+    if (now < next_chores) continue;
+    if (!chores()) return;
+    next_chores = now + chores_interval;
+    if (now >= next_drop) {
+      drop_idle(false);
+      next_drop = now + idle_interval;
+    }
+  }
+}
+
+void Poller::serve(Peer& peer) {
+  if (!store_.serve(peer)) return expel_(peer);
+  shared_cpu_ = os::shares_cpu(peer.block.daemon_cpu, peer.block.client_cpu);
+}
+
+void Poller::drop_idle(bool even_if_active) {
+  const auto is_dropped = [&](const Watched& watched) {
+    if (watched.active && !even_if_active) return false;
+    watched.peer->block.polled.store(0, std::memory_order_relaxed);
+    std::atomic_thread_fence(std::memory_order_seq_cst);  // "doorbell"
+    if (!Store::has_work(*watched.peer)) return true;
+    watched.peer->block.polled.store(1, std::memory_order_relaxed);
+    return false;
+  };
+  std::erase_if(watched_, is_dropped);
+  for (Watched& watched : watched_) watched.active = false;
+}
+
+}  // namespace tstore::server

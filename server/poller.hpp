@@ -1,0 +1,45 @@
+// Serves the rings of the clients that are active, without a system call.
+//
+// A peer is watched from when it rings until it has been idle for a while. While it is watched its
+// block says `polled`, and the client does not ring.
+
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "server/state/store.hpp"
+
+namespace tstore::server {
+
+class Poller {
+ public:
+  Poller(Store& store, std::function<void(Peer&)> expel)
+      : store_(store), expel_(std::move(expel)) {}
+
+  // Handles the peer's next request, if there is one.
+  void serve(Peer& peer);
+
+  void watch(Peer& peer);
+  void forget(const Peer& peer);
+  bool is_idle() const { return watched_.empty(); }
+
+  // Serves until every peer is idle, or `chores` returns false. That is called every few
+  // microseconds, and may call watch() and forget().
+  void run(const std::function<bool()>& chores);
+
+ private:
+  struct Watched {
+    Peer* peer;
+    bool active;  // since the last call to drop_idle
+  };
+
+  void drop_idle(bool even_if_active);
+
+  Store& store_;
+  std::function<void(Peer&)> expel_;
+  std::vector<Watched> watched_;
+  bool shared_cpu_ = false;  // with the client that was served last
+};
+
+}  // namespace tstore::server

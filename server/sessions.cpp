@@ -1,0 +1,252 @@
+#include "server/sessions.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <boost/asio/post.hpp>
+
+#include "protocol/os/shared_memory.hpp"
+#include "protocol/socket_path.hpp"
+#include "server/log.hpp"
+
+namespace tstore::server {
+namespace {
+
+using namespace std::chrono_literals;
+using boost::asio::posix::stream_descriptor;
+using boost::system::error_code;
+using protocol::fail;
+
+// The descriptors that clients may take up, after the daemon's own.
+std::size_t raise_descriptor_limit() {
+  constexpr rlim_t own = 32;
+  constexpr rlim_t most = 32768;  // each client is also a mapping, of which a process has 65,530
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp(limit.rlim_cur, own + 4, own + most) - own;
+}
+
+}  // namespace
+
+struct Sessions::Session {
+  explicit Session(boost::asio::io_context& io) : socket(io), exit(io), grace(io) {}
+
+  stream_descriptor socket;
+  stream_descriptor exit;  // a pidfd
+  boost::asio::steady_timer grace;
+  protocol::Inbox inbox;
+  os::Mapping block;
+  Peer* peer = nullptr;  // null until the handshake
+  bool refused = false;
+};
+
+Sessions::Sessions(boost::asio::io_context& io, os::Descriptor listener, Memory memory,
+                   Store& store, Poller& poller)
+    : io_(io),
+      listener_(io, listener.release()),
+      accept_retry_(io),
+      memory_(memory),
+      store_(store),
+      poller_(poller),
+      descriptor_limit_(raise_descriptor_limit()) {
+  await_connections();
+}
+
+void Sessions::await_connections() {
+  listener_.async_wait(stream_descriptor::wait_read, [this](const error_code& error) {
+    if (error) return;
+    os::Descriptor socket(accept4(listener_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (socket || errno == EAGAIN || errno == ECONNABORTED) {
+      if (socket) admit(std::move(socket));
+      return await_connections();
+    }
+    // The system is short of something, and the listener stays readable meanwhile.
+    accept_retry_.expires_after(100ms);
+    accept_retry_.async_wait([this](const error_code&) { await_connections(); });
+  });
+}
+
+void Sessions::admit(os::Descriptor socket) {
+  const int number = socket.get();
+  try {
+    const uid_t user = protocol::peer_credentials(number).uid;
+    if (user != geteuid() && user != 0) {
+      fail(Errc::denied, "this store admits only user {}, and you are user {}", geteuid(), user);
+    }
+    // The last quarter is for forks, which cannot be refused.
+    if (descriptors_ >= descriptor_limit_ * 3 / 4) {
+      fail(Errc::unavailable,
+           "the daemon is at its limit of {} clients, which follows from its limit on open files",
+           descriptor_limit_ * 3 / 4);
+    }
+    await_messages(make_session(std::move(socket)));
+  } catch (const Error& error) {
+    if (socket) protocol::send_refusal(number, error.code(), error.what());
+    log_warning(std::string("refused a client: ") + error.what());
+  }
+}
+
+Sessions::Handle Sessions::make_session(os::Descriptor socket) {
+  auto session = std::make_shared<Session>(io_);
+  error_code error;
+  if (socket) session->socket.assign(socket.get(), error);
+  if (error) fail(Errc::unavailable, "cannot watch a socket: {}", error.message());
+  if (socket.release() >= 0) ++descriptors_;
+  return session;
+}
+
+void Sessions::open_peer(const Handle& session, const os::Descriptor& block,
+                         std::string_view name) {
+  constexpr std::size_t bytes = sizeof(protocol::ConnectionBlock);
+  if (!os::is_shared_memory(block.get(), bytes)) {
+    fail(Errc::invalid, "a connection block is not a size-sealed memfd of {} bytes", bytes);
+  }
+  session->block = os::Mapping(block.get(), bytes, os::Protection::writable);
+  session->peer =
+      &store_.open(*reinterpret_cast<protocol::ConnectionBlock*>(session->block.data()), name);
+  by_peer_.emplace(session->peer, session);
+}
+
+void Sessions::await_messages(const Handle& session) {
+  session->socket.async_wait(stream_descriptor::wait_read,
+                             [this, session](const error_code& error) {
+                               if (error == boost::asio::error::operation_aborted) return;
+                               // Most often this is the doorbell, and the answer should not wait
+                               // for it to be read.
+                               if (session->peer != nullptr && !session->refused)
+                                 poller_.serve(*session->peer);
+                               if (error || !read_messages(session, 16)) return end(session);
+                               await_messages(session);
+                             });
+}
+
+bool Sessions::read_messages(const Handle& session, unsigned reads) {
+  using Status = protocol::Inbox::Status;
+  for (; reads > 0; --reads) {
+    const Status status = session->inbox.receive(session->socket.native_handle());
+    if (status != Status::received) return status == Status::drained;
+    try {
+      while (!session->refused) {
+        const wire::Control* message = session->inbox.next();
+        if (message == nullptr) break;
+        handle(session, *message);
+      }
+      if (session->inbox.has_descriptors()) fail(Errc::invalid, "a descriptor came unannounced");
+    } catch (const Error& error) {
+      refuse(*session, error);
+    }
+    if (session->refused) {
+      session->inbox = {};
+    } else if (session->peer != nullptr) {
+      poller_.watch(*session->peer);  // what was read may have held a doorbell
+    }
+  }
+  return true;
+}
+
+void Sessions::handle(const Handle& session, const wire::Control& message) {
+  if (session->peer == nullptr) {
+    if (message.body_type() != wire::Body::Hello) fail(Errc::invalid, "a client must say Hello");
+    greet(session, *message.body_as_Hello());
+  } else if (message.body_type() == wire::Body::Child) {
+    adopt_child(*session);
+  } else if (message.body_type() == wire::Body::WatchExit && !session->exit.is_open()) {
+    os::Descriptor pidfd = session->inbox.take_descriptor();
+    error_code error;
+    if (descriptors_ >= descriptor_limit_ || session->exit.assign(pidfd.get(), error)) return;
+    pidfd.release();
+    ++descriptors_;
+  } else {
+    fail(Errc::invalid, "a message came out of turn");
+  }
+}
+
+void Sessions::greet(const Handle& session, const wire::Hello& hello) {
+  if (hello.protocol_version() != protocol::protocol_version) {
+    fail(Errc::unavailable,
+         "the client speaks protocol version {}, and tensorstored " TSTORE_VERSION
+         " speaks version {}; use a client library and a daemon of the same release",
+         hello.protocol_version(), protocol::protocol_version);
+  }
+  open_peer(session, session->inbox.take_descriptor(),
+            hello.name() != nullptr ? hello.name()->string_view() : "");
+  if (!protocol::send_welcome(session->socket.native_handle(), memory_.catalog, memory_.arena)) {
+    protocol::fail_system(Errc::unavailable, "send the store's descriptors");
+  }
+}
+
+void Sessions::adopt_child(Session& parent) {
+  const os::Descriptor block = parent.inbox.take_descriptor();
+  os::Descriptor socket = parent.inbox.take_descriptor();
+  int domain = 0;
+  socklen_t size = sizeof domain;
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &domain, &size) != 0 || domain != AF_UNIX) {
+    fail(Errc::invalid, "a child's descriptor is not a Unix socket");
+  }
+
+  const bool watched = descriptors_ < descriptor_limit_;
+  const Handle child = make_session(watched ? std::move(socket) : os::Descriptor());
+  if (watched) await_messages(child);
+  open_peer(child, block, parent.peer->name());
+  // With no socket its end cannot be seen, so what it inherited must be kept for good.
+  if (!watched)
+    refuse(*child, Error(Errc::unavailable, "the daemon is at its limit on open files"));
+}
+
+void Sessions::adopt_children(Peer& parent) {
+  // More reads than a socket holds messages, and yet a bound on a flood. If the socket has closed,
+  // its own handler sees that too.
+  const Handle session = by_peer_.at(&parent);
+  if (session->socket.is_open()) read_messages(session, 4096);
+}
+
+void Sessions::expel(Peer& peer, std::string_view why) {
+  refuse(*by_peer_.at(&peer), Error(Errc::invalid, std::string(why)));
+}
+
+void Sessions::refuse(Session& session, const Error& error) {
+  if (std::exchange(session.refused, true)) return;
+  if (session.socket.is_open()) {
+    protocol::send_refusal(session.socket.native_handle(), error.code(), error.what());
+    shutdown(session.socket.native_handle(), SHUT_WR);
+  }
+  if (session.peer == nullptr) return log_warning(std::string("refused a client: ") + error.what());
+
+  log_warning("no longer serving client " + session.peer->label() + ": " + error.what());
+  session.peer->block.expelled = 1;
+  poller_.forget(*session.peer);
+  // This may run inside a scan of references, where the store cannot be entered.
+  boost::asio::post(io_, [this, handle = by_peer_.at(session.peer)] {
+    if (handle->peer != nullptr) store_.silence(*handle->peer);
+  });
+}
+
+void Sessions::end(const Handle& session) {
+  session->socket.close();
+  --descriptors_;
+  if (session->peer == nullptr) return;
+  poller_.forget(*session->peer);
+  if (session->peer->block.device_writes == 0) return close(*session);
+
+  // A killed process's socket closes before its GPU work is torn down.
+  store_.silence(*session->peer);
+  const auto finish = [this, session](const error_code& error) {
+    if (error != boost::asio::error::operation_aborted) close(*session);
+  };
+  if (session->exit.is_open()) {
+    session->exit.async_wait(stream_descriptor::wait_read, finish);
+  } else {
+    session->grace.expires_after(60s);
+    session->grace.async_wait(finish);
+  }
+}
+
+void Sessions::close(Session& session) {
+  if (session.exit.is_open()) --descriptors_;
+  store_.close(*session.peer);
+  by_peer_.erase(std::exchange(session.peer, nullptr));
+}
+
+}  // namespace tstore::server

@@ -1,0 +1,109 @@
+#include "server/state/peers.hpp"
+
+#include <algorithm>
+
+#include "protocol/text.hpp"
+
+namespace tstore::server {
+
+std::string Peer::label() const {
+  return protocol::quote(name()) + " (pid " + std::to_string(block.pid.load()) + ")";
+}
+
+std::span<const std::atomic<RecordId>> Peer::references() const {
+  const std::size_t limit = block.reference_limit.load();
+  return std::span(block.references).first(std::min(limit, block.references.size()));
+}
+
+Peer& Peers::open(protocol::ConnectionBlock& block, std::string_view name) {
+  const RecordId id = catalog_.allocate(sizeof(ConnectionRecord), Catalog::Purpose::bookkeeping);
+  auto& record = catalog_.record<ConnectionRecord>(id);
+  record.consumed = 0;
+  record.name_bytes = name.copy(record.name.data(), record.name.size());
+  catalog_.stage(record.kind, connection_kind);
+  catalog_.commit();
+  return load(id, block);
+}
+
+Peer& Peers::load(RecordId id, protocol::ConnectionBlock& block) {
+  Peer& peer = peers_.emplace_back(catalog_, id, block);
+  by_id_.emplace(id, std::prev(peers_.end()));
+  block.consumed = static_cast<std::uint32_t>(peer.record.consumed);
+  return peer;
+}
+
+void Peers::close(Peer& peer) {
+  catalog_.discard(peer.id);
+  catalog_.commit();
+  peers_.erase(by_id_.extract(peer.id).mapped());
+}
+
+void Peers::stage_consumed(Peer& peer, Ticket ticket) {
+  // A waiter's request was consumed when it began to wait.
+  if (ticket.number == static_cast<std::uint32_t>(peer.record.consumed + 1)) {
+    catalog_.stage(peer.record.consumed, ticket.number);
+  }
+}
+
+void Peers::answer(Peer& peer, const Answer& answer) {
+  stage_consumed(peer, answer.ticket);
+  catalog_.commit(answer, [&](const Answer& owed) { deliver(peer, owed); });
+}
+
+void Peers::defer(Peer& peer, Ticket ticket) {
+  stage_consumed(peer, ticket);
+  catalog_.commit();
+}
+
+void Peers::answer_error(Peer& peer, Ticket ticket, const Error& error) {
+  answer_detail(peer, ticket, static_cast<std::uint8_t>(error.code()), error.what());
+}
+
+void Peers::answer_detail(Peer& peer, Ticket ticket, std::uint8_t error, std::string_view detail) {
+  auto& room = peer.block.calls[ticket.call].detail;
+  const auto bytes = static_cast<std::uint32_t>(detail.copy(room.data(), room.size()));
+  answer(peer, {ticket, wire::Reply(error, bytes, 0)});
+}
+
+void Peers::redeliver(Answer answer) {
+  if (answer.ticket.connection == 0) return;
+  Peer& peer = (*this)[answer.ticket.connection];
+  // The client may have used part of the lease already. Without it, the run stays the client's
+  // until it disconnects.
+  answer.lease = 0;
+  const protocol::Call& call = peer.block.calls[answer.ticket.call];
+  if (call.answered != answer.ticket.number) deliver(peer, answer);
+  host_.wake(call.answered);
+}
+
+void Peers::deliver(Peer& peer, const Answer& answer) {
+  if (answer.reference != 0) catalog_.set(peer.block.references[answer.slot], answer.reference);
+  if (answer.lease != 0) catalog_.set(peer.block.lease, answer.lease);
+  protocol::Call& call = peer.block.calls[answer.ticket.call];
+  call.reply = answer.reply;
+  catalog_.set(call.answered, answer.ticket.number);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // "sleeper"
+  if (call.sleeping.load(std::memory_order_relaxed) != 0) host_.wake(call.answered);
+}
+
+void Peers::scan_references() {
+  for (const RecordId id : held_ids_) held_.reset(id);
+  held_ids_.clear();
+  held_.resize(catalog_.id_limit());
+
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // "reference"
+  // A parent may release what its child inherited, but only after it has counted the fork. Adopted
+  // children join the end of the list, and so are scanned too.
+  for (Peer& peer : peers_) {
+    for (const std::atomic<RecordId>& slot : peer.references()) {
+      const RecordId id = slot.load(std::memory_order_acquire);
+      if (id != 0 && id < held_.size() && !held_.test_set(id)) held_ids_.push_back(id);
+    }
+    if (const std::uint32_t forks = peer.block.forks; forks != peer.forks_adopted) {
+      peer.forks_adopted = forks;
+      host_.adopt_children(peer);
+    }
+  }
+}
+
+}  // namespace tstore::server

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <boost/dynamic_bitset.hpp>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "protocol/connection_block.hpp"
+#include "server/state/grants.hpp"
+
+namespace tstore::server {
+
+// One connection, as the state machine knows it.
+struct Peer {
+  Peer(Catalog& catalog, RecordId id, protocol::ConnectionBlock& block)
+      : id(id), record(catalog.record<ConnectionRecord>(id)), block(block), grants(catalog, id) {}
+
+  std::string_view name() const { return {record.name.data(), record.name_bytes}; }
+  // Its name and process id, for messages.
+  std::string label() const;
+  // The slots that may be in use. Their values are untrusted.
+  std::span<const std::atomic<RecordId>> references() const;
+  bool has_marked(std::uint64_t chunk) const {
+    return (block.marked_chunks[chunk / 64].load() >> chunk % 64 & 1) != 0;
+  }
+
+  const RecordId id;
+  ConnectionRecord& record;
+  protocol::ConnectionBlock& block;
+  Grants grants;
+  std::uint64_t lease_bytes = 0;  // the size of its last lease
+  std::uint32_t forks_adopted = 0;
+  std::uint32_t trace_read = 0;
+};
+
+// The connections: answering them, and finding out what they hold.
+class Peers {
+ public:
+  Peers(Host& host, Catalog& catalog) : host_(host), catalog_(catalog) {}
+
+  Peer& open(protocol::ConnectionBlock& block, std::string_view name);
+  Peer& load(RecordId id, protocol::ConnectionBlock& block);
+  // The peer has no grants or waiters left.
+  void close(Peer& peer);
+
+  Peer& operator[](RecordId id) const { return *by_id_.at(id); }
+  auto begin() { return peers_.begin(); }
+  auto end() { return peers_.end(); }
+  std::size_t size() const { return peers_.size(); }
+
+  // Commits what is staged, with the request marked as consumed, and delivers the answer.
+  void answer(Peer& peer, const Answer& answer);
+  // The same with no answer yet, for a request that now waits.
+  void defer(Peer& peer, Ticket ticket);
+  void answer_error(Peer& peer, Ticket ticket, const Error& error);
+  void answer_detail(Peer& peer, Ticket ticket, std::uint8_t error, std::string_view detail);
+  // Delivers what a dead daemon's last commit owed, unless it had.
+  void redeliver(Answer answer);
+
+  // Reads every reference. A record that was unlisted or marked before the scan, and is not held
+  // after it, cannot come to be held. May commit, so nothing may be staged.
+  void scan_references();
+  bool is_held(RecordId id) const { return id < held_.size() && held_.test(id); }
+
+ private:
+  void stage_consumed(Peer& peer, Ticket ticket);
+  void deliver(Peer& peer, const Answer& answer);
+
+  Host& host_;
+  Catalog& catalog_;
+  std::list<Peer> peers_;
+  std::unordered_map<RecordId, std::list<Peer>::iterator> by_id_;
+  boost::dynamic_bitset<> held_;
+  std::vector<RecordId> held_ids_;  // the bits to clear before the next scan
+};
+
+}  // namespace tstore::server

@@ -1,0 +1,95 @@
+// The part of the catalog that only a daemon reads.
+
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "protocol/catalog_layout.hpp"
+#include "ring_generated.h"
+#include "tstore/limits.hpp"
+
+namespace tstore::server {
+
+using protocol::ObjectRecord;
+using protocol::RecordId;
+using protocol::Word;
+
+inline constexpr std::uint64_t max_heap_bytes = std::uint64_t{64} << 30;
+
+// One word of how many heap pages were ever used, then a word for each: the size of its cells, or
+// zero if no record starts in it.
+inline constexpr std::uint64_t page_table_offset = std::uint64_t{8} << 20;
+inline constexpr std::uint64_t redo_offset = std::uint64_t{32} << 20;
+
+// The first word of every record. A record comes to exist, and ceases to, by a store to it.
+enum Kind : std::uint64_t { free_cell, object_kind, connection_kind, grant_kind, waiter_kind };
+
+struct ConnectionRecord {
+  Word kind;
+  Word consumed;  // the number of the last request that took effect
+  std::uint8_t name_bytes;
+  std::array<char, limits::client_name_bytes> name;
+};
+
+// An extent that a connection may write: its drafts and its lease.
+struct GrantRecord {
+  Word kind;
+  Word begin;
+  std::uint64_t end;
+  RecordId connection;
+};
+
+// A request, and where its reply goes.
+struct Ticket {
+  RecordId connection = 0;
+  std::uint32_t number = 0;
+  std::uint32_t call = 0;
+};
+
+// A Get that waits for its key, which follows the record, or a Create that waits for memory.
+struct WaiterRecord {
+  Word kind;
+  Ticket ticket;
+  std::uint32_t slot;
+  std::uint64_t arrival;  // a commit number
+  std::int64_t deadline_ns;
+  std::uint64_t bytes;
+  std::uint32_t hash;
+  std::uint32_t key_bytes;  // zero for a Create
+
+  std::string_view key() const { return {reinterpret_cast<const char*>(this + 1), key_bytes}; }
+};
+
+// What a commit owes a client. With no connection in the ticket, nothing.
+struct Answer {
+  Ticket ticket;
+  wire::Reply reply;
+  RecordId reference = 0;  // if set, written to reference `slot` before the reply
+  std::uint32_t slot = 0;
+  std::uint64_t lease = 0;  // if set, becomes the client's lease
+};
+
+struct RedoEntry {
+  struct Store {
+    std::uint64_t offset;
+    std::uint64_t value;
+  };
+
+  Word commit;  // nonzero from when the entry is whole until its answer is delivered
+  Answer answer;
+  std::uint64_t count;
+  std::array<Store, std::size_t{1} << 20> stores;
+};
+
+static_assert(protocol::directory_offset + (sizeof(Word) << (protocol::max_index_depth + 1)) <=
+              page_table_offset);
+static_assert(page_table_offset +
+                  (1 + max_heap_bytes / protocol::catalog_page_bytes) * sizeof(Word) <=
+              redo_offset);
+static_assert(redo_offset + sizeof(RedoEntry) <= protocol::heap_offset);
+static_assert((protocol::heap_offset + max_heap_bytes) / protocol::cache_line <
+              protocol::index::unlisted);
+
+}  // namespace tstore::server

@@ -1,0 +1,155 @@
+#include "server/state/space.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "protocol/text.hpp"
+
+namespace tstore::server {
+namespace {
+
+using protocol::format_bytes;
+using protocol::max_leased_payload;
+
+constexpr std::uint64_t max_lease_bytes = std::uint64_t{2} << 20;
+
+}  // namespace
+
+Space::Space(Host& host, Catalog& catalog, Peers& peers, ExtentAllocator& arena, Objects& objects)
+    : catalog_(catalog),
+      peers_(peers),
+      arena_(arena),
+      objects_(objects),
+      capacity_(catalog.header().capacity_bytes),
+      chunks_(host, Region::arena, {0, protocol::round_up(capacity_, protocol::granule)},
+              protocol::chunk_bytes) {}
+
+std::optional<Extent> Space::reserve(Peer& peer, std::uint64_t bytes) {
+  if (bytes <= max_leased_payload) {
+    recall_lease(peer);
+  } else if (objects_.retired().bytes >= bytes) {
+    objects_.reclaim();  // memory that was just in use is backed, and may still be in the cache
+  }
+  if (const auto extent = allocate(peer, bytes)) return extent;
+
+  gather();
+  const std::uint64_t rounded = protocol::round_up(bytes, protocol::granule);
+  const auto fits = [&](std::size_t /*victims*/) { return arena_.largest() >= rounded; };
+  if (!fits(0) && arena_.free_bytes() + objects_.evictable().bytes >= rounded) {
+    objects_.evict(fits, false);
+  }
+  return arena_.allocate(bytes);
+}
+
+std::optional<Extent> Space::allocate(Peer& peer, std::uint64_t bytes) {
+  if (bytes <= max_leased_payload) {
+    // Leases double while a client keeps writing. A hole for a few payloads is worth taking, or
+    // churn would eat into the largest one.
+    peer.lease_bytes =
+        std::min({std::max(peer.lease_bytes * 2, bytes * 16), max_lease_bytes, capacity_ / 32});
+    const std::uint64_t most = std::max(peer.lease_bytes, bytes);
+    if (const auto run = arena_.allocate(std::min(bytes * 16, most), most)) return run;
+    return arena_.allocate(bytes, most);
+  }
+  return arena_.allocate(bytes);
+}
+
+void Space::answer_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes) {
+  const Extent tail{protocol::extent_for(extent.begin, bytes).end, extent.end};
+  // Another thread of the client may have been given a lease while this Create waited.
+  std::optional<Extent> old_tail;
+  if (!tail.empty()) old_tail = protocol::unpack_lease(peer.block.lease.exchange(0));
+  peers_.answer(peer, {.ticket = ticket,
+                       .reply = wire::Reply(0, 0, extent.begin),
+                       .lease = tail.empty() ? 0 : protocol::pack_lease(tail)});
+  if (old_tail) take_back(peer, {*old_tail});
+}
+
+void Space::stage_abort(Peer& peer, UntrustedExtent extent) {
+  const Extent owned = peer.grants.owned(extent);
+  peer.grants.stage_cut({&owned, 1});
+  arena_.release(owned);
+}
+
+void Space::release_grants(Peer& peer) {
+  while (!peer.grants.empty()) {
+    stage_abort(peer, {peer.grants.first()});
+    if (catalog_.is_long()) catalog_.commit();
+  }
+  catalog_.commit();
+}
+
+void Space::recall_lease(Peer& peer) {
+  if (peer.block.lease.load(std::memory_order_relaxed) == 0) return;
+  take_back(peer, {protocol::unpack_lease(peer.block.lease.exchange(0))});
+}
+
+void Space::take_back(Peer& peer, UntrustedExtent tail) {
+  if (!peer.grants.owns(tail)) return;
+  try {
+    stage_abort(peer, tail);
+    catalog_.commit();
+  } catch (const CatalogFull&) {
+    peer.block.lease = protocol::pack_lease(tail.claimed);
+  }
+}
+
+void Space::gather() {
+  objects_.reclaim();
+  for (Peer& peer : peers_) recall_lease(peer);
+}
+
+Error Space::full(std::uint64_t bytes) {
+  if (bytes > capacity_) {
+    return {Errc::full,
+            fmt::format("{} ({} bytes) is more than the store's capacity of {} ({} "
+                        "bytes); start tensorstored with a larger --memory",
+                        format_bytes(bytes), bytes, format_bytes(capacity_), capacity_)};
+  }
+  std::vector<std::pair<std::uint64_t, const Peer*>> holders;
+  for (const Peer& peer : peers_) {
+    std::uint64_t held = peer.grants.bytes();
+    std::unordered_set<RecordId> seen;
+    for (const RecordId id : peer.references()) {
+      const ObjectRecord* record = catalog_.find_object(id);
+      if (record != nullptr && seen.insert(id).second) held += record->extent().size();
+    }
+    if (held != 0) holders.emplace_back(held, &peer);
+  }
+  std::ranges::sort(holders, std::greater());
+  holders.resize(std::min<std::size_t>(holders.size(), 3));
+  std::string who;
+  for (const auto& [held, peer] : holders) {
+    who +=
+        fmt::format("{} {} holds {}", who.empty() ? ";" : ",", peer->label(), format_bytes(held));
+  }
+  return {Errc::full,
+          fmt::format("no room for {}: {} of {} is free, and the largest contiguous run is {}. {} "
+                      "objects take {}, removed objects that are still held {}, and drafts {}{}. "
+                      "Remove or release objects, make them evictable, or give a timeout",
+                      format_bytes(bytes), format_bytes(arena_.free_bytes()),
+                      format_bytes(capacity_), format_bytes(arena_.largest()),
+                      objects_.listed().count, format_bytes(objects_.listed().bytes),
+                      format_bytes(objects_.retired().bytes), format_bytes(draft_bytes()), who)};
+}
+
+bool Space::sweep() {
+  for (Peer& peer : peers_) recall_lease(peer);
+  // A client marks a chunk while it holds something there, so the mark of a free chunk is final.
+  return chunks_.sweep([&](Extent chunk) {
+    return arena_.is_free(chunk) &&
+           std::none_of(peers_.begin(), peers_.end(), [&](const Peer& peer) {
+             return peer.has_marked(chunk.begin / protocol::chunk_bytes);
+           });
+  });
+}
+
+std::uint64_t Space::draft_bytes() {
+  std::uint64_t total = 0;
+  for (const Peer& peer : peers_) total += peer.grants.bytes();
+  return total;
+}
+
+}  // namespace tstore::server

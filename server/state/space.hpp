@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "server/state/objects.hpp"
+
+namespace tstore::server {
+
+// Finding room in the arena: leases, and the steps to take before the answer is `full`.
+class Space {
+ public:
+  Space(Host& host, Catalog& catalog, Peers& peers, ExtentAllocator& arena, Objects& objects);
+
+  // Takes an extent that starts with room for the payload. For a small payload the rest is the
+  // peer's next lease. The caller grants or releases it. May commit, so nothing may be staged.
+  std::optional<Extent> reserve(Peer& peer, std::uint64_t bytes);
+
+  // Answers a Create, once the extent is backed and staged among the peer's grants.
+  void answer_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes);
+
+  void stage_abort(Peer& peer, UntrustedExtent extent);
+  void release_grants(Peer& peer);
+
+  // Frees what can be freed without losing an object: retired objects and unused leases.
+  void gather();
+
+  // Why a payload of this size does not fit.
+  Error full(std::uint64_t bytes);
+
+  // Gives back chunks that stay free. True if another sweep may find more.
+  bool sweep();
+
+  Chunks& chunks() { return chunks_; }
+  std::uint64_t capacity() const { return capacity_; }
+  std::uint64_t draft_bytes();
+
+ private:
+  std::optional<Extent> allocate(Peer& peer, std::uint64_t bytes);
+  void recall_lease(Peer& peer);
+  void take_back(Peer& peer, UntrustedExtent tail);
+
+  Catalog& catalog_;
+  Peers& peers_;
+  ExtentAllocator& arena_;
+  Objects& objects_;
+  std::uint64_t capacity_;
+  Chunks chunks_;
+};
+
+}  // namespace tstore::server

@@ -1,0 +1,126 @@
+// How a Store ends waits, and the work that it does between requests.
+
+#include <algorithm>
+
+#include "server/state/store.hpp"
+
+namespace tstore::server {
+
+void Store::tick() {
+  const Clock::time_point now = host_.now();
+  while (const RecordId waiter = waiters_.pop_expired(now)) expire(waiter);
+
+  if (untidy_ && now >= tidy_after_) {
+    untidy_ = false;
+    objects_.reclaim();
+    // A retry can only fail again if a smaller one just has.
+    std::uint64_t refused = UINT64_MAX;
+    for (const RecordId waiter : waiters_.creates()) {
+      const std::uint64_t bytes = waiters_[waiter].bytes;
+      if (bytes < refused && !reservations_.contains(waiter) && !retry_create(waiter)) {
+        refused = bytes;
+      }
+    }
+    // Tidying takes at most a tenth of the time, however many references there are to scan.
+    const Clock::time_point done = host_.now();
+    tidy_after_ = done + (done - now) * 9;
+    sweep_at_ = std::min(sweep_at_, done + keep_free_);
+  }
+  if (now >= sweep_at_) sweep_at_ = space_.sweep() ? now + keep_free_ : Clock::time_point::max();
+}
+
+Clock::time_point Store::next_tick() const {
+  return std::min(
+      {waiters_.next_deadline(), sweep_at_, untidy_ ? tidy_after_ : Clock::time_point::max()});
+}
+
+void Store::committed(Region region, std::span<const Extent> chunks, const std::string& error) {
+  if (region == Region::catalog) return catalog_.committed(chunks, error);
+  space_.chunks().settle(chunks, error.empty());
+
+  const auto needs_them = [&](Extent extent) {
+    return std::ranges::any_of(
+        chunks, [&](Extent chunk) { return chunk.begin < extent.end && extent.begin < chunk.end; });
+  };
+  for (const RecordId waiter : waiters_.creates()) {
+    const auto reservation = reservations_.find(waiter);
+    if (reservation == reservations_.end() || !needs_them(reservation->second)) continue;
+    if (error.empty()) {
+      grant_when_backed(waiter);
+    } else {
+      fail_waiter(waiter, Error(Errc::full, "cannot back " +
+                                                protocol::format_bytes(waiters_[waiter].bytes) +
+                                                " with memory: " + error));
+    }
+  }
+}
+
+void Store::given_back(Extent chunk) {
+  space_.chunks().settle({&chunk, 1}, false);
+  for (const RecordId waiter : waiters_.creates()) {
+    if (reservations_.contains(waiter)) grant_when_backed(waiter);
+  }
+}
+
+void Store::wake_waiters() {
+  for (const RecordId id : waiters_.all()) {
+    const Ticket ticket = waiters_[id].ticket;
+    host_.wake(peers_[ticket.connection].block.calls[ticket.call].answered);
+  }
+}
+
+void Store::finish_gets(RecordId object) {
+  const ObjectRecord& record = objects_[object];
+  for (const RecordId id : waiters_.gets_of(record.key(), record.hash)) {
+    const WaiterRecord& waiter = waiters_[id];
+    waiters_.stage_end(id);
+    hand_over(peers_[waiter.ticket.connection], waiter.ticket, waiter.slot, object);
+  }
+}
+
+bool Store::retry_create(RecordId waiter) {
+  const WaiterRecord& record = waiters_[waiter];
+  const auto extent = space_.reserve(peers_[record.ticket.connection], record.bytes);
+  if (!extent) return false;
+  reservations_.emplace(waiter, *extent);
+  grant_when_backed(waiter);
+  return true;
+}
+
+void Store::grant_when_backed(RecordId waiter) {
+  const Extent extent = reservations_.at(waiter);
+  if (!space_.chunks().back(extent)) return;
+  const WaiterRecord& record = waiters_[waiter];
+  Peer& peer = peers_[record.ticket.connection];
+  try {
+    peer.grants.stage_add(extent);
+  } catch (const CatalogFull& error) {
+    return fail_waiter(waiter, error);
+  }
+  reservations_.erase(waiter);
+  waiters_.stage_end(waiter);
+  space_.answer_grant(peer, record.ticket, extent, record.bytes);
+}
+
+void Store::expire(RecordId waiter) {
+  const WaiterRecord& record = waiters_[waiter];
+  if (record.key_bytes != 0) {
+    fail_waiter(waiter, Error(Errc::timeout, "key " + protocol::quote(record.key()) +
+                                                 " was not sealed before the timeout"));
+  } else if (!reservations_.contains(waiter) && !retry_create(waiter)) {
+    // The timeout bounds the wait for space, and not the time that committing its pages takes.
+    fail_waiter(waiter, space_.full(record.bytes));
+  }
+}
+
+void Store::fail_waiter(RecordId waiter, const Error& error) {
+  if (const auto reservation = reservations_.extract(waiter)) {
+    arena_.release(reservation.mapped());
+    space_changed();
+  }
+  const Ticket ticket = waiters_[waiter].ticket;
+  waiters_.stage_end(waiter);
+  peers_.answer_error(peers_[ticket.connection], ticket, error);
+}
+
+}  // namespace tstore::server
