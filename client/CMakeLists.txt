@@ -1,7 +1,7 @@
 # cuda/ adds its sources to this target.
 add_library(tstore_client_objects OBJECT
   catalog_reader.cpp client.cpp connect.cpp connection.cpp copy.cpp draft.cpp fork.cpp gate.cpp
-  layout.cpp object.cpp parallel.cpp put.cpp references.cpp requests.cpp source.cpp)
+  layout.cpp link.cpp object.cpp parallel.cpp put.cpp references.cpp requests.cpp source.cpp)
 target_link_libraries(tstore_client_objects PUBLIC tstore_internal)
 
 foreach(kind SHARED STATIC)

@@ -1,0 +1,135 @@
+#include "client/connection.hpp"
+
+#include <sys/syscall.h>
+
+#include <algorithm>
+
+#include "protocol/key.hpp"
+
+namespace tstore::detail {
+namespace {
+
+using protocol::Extent;
+using protocol::Request;
+
+os::Mapping map_whole(const os::Descriptor& file, os::Protection protection) {
+  return {file.get(), os::file_bytes(file.get()), protection};
+}
+
+std::uint64_t to_wire(Timeout timeout) { return std::max(timeout, Timeout::zero()).count(); }
+
+}  // namespace
+
+Connection::Connection(Parts parts)
+    : guard_(std::move(parts.guard)),
+      block_(std::move(parts.block)),
+      arena_(std::move(parts.arena)),
+      catalog_mapping_(map_whole(parts.catalog, os::Protection::read_only)),
+      readable_(map_whole(arena_, os::Protection::read_only)),
+      writable_(map_whole(arena_, os::Protection::writable)),
+      link_{guard_->socket(), *reinterpret_cast<protocol::ConnectionBlock*>(block_.data()),
+            catalog_mapping_.data(), catalog_mapping_.size()},
+      references_(link_),
+      catalog_(link_, references_),
+      requests_(link_) {
+  link_.block.pid = getpid();
+  guard_->protect(this);
+}
+
+Connection::~Connection() { guard_->protect(nullptr); }
+
+CatalogReader::Found Connection::ask_for(std::string_view key, Timeout timeout,
+                                         ThreadHints& hints) {
+  const std::uint32_t slot = references_.acquire(protocol::reserved_reference, hints);
+  std::uint64_t id = 0;
+  try {
+    id = requests_.call(Request<wire::Get>{
+        {wire::Op::Get, static_cast<std::uint32_t>(key.size()), slot, to_wire(timeout)}, key});
+  } catch (const Error&) {
+    references_.release(slot);
+    throw;
+  }
+  if (id == 0) references_.release(slot);
+  std::atomic_thread_fence(std::memory_order_seq_cst);  // the slot, before `forking`
+  return {static_cast<protocol::RecordId>(id), slot};
+}
+
+bool Connection::contains(std::string_view key) {
+  const CatalogReader::Found found = acquire(key, Timeout::zero(), thread_hints());
+  if (found.id != 0) references_.release(found.slot);
+  return found.id != 0;
+}
+
+std::uint64_t Connection::allocate(std::string_view key, std::uint64_t bytes, Timeout timeout) {
+  if (bytes == 0) return 0;
+  if (bytes <= protocol::max_leased_payload) {
+    std::uint64_t word = link_.block.lease.load(std::memory_order_relaxed);
+    for (;;) {
+      const Extent tail = protocol::unpack_lease(word);
+      const Extent extent = protocol::extent_for(tail.begin, bytes);
+      if (extent.end > tail.end) break;
+      if (link_.block.lease.compare_exchange_weak(word,
+                                                  protocol::pack_lease({extent.end, tail.end}))) {
+        return extent.begin;
+      }
+    }
+  }
+  // A seal that is bound to fail should not wait, evict or copy first.
+  if (contains(key)) protocol::fail_exists(key);
+  return requests_.call(Request<wire::Create>{{wire::Op::Create, bytes, to_wire(timeout)}});
+}
+
+void Connection::abandon(std::uint64_t begin, std::uint64_t bytes) noexcept {
+  try {
+    if (bytes != 0) requests_.call(Request<wire::Abort>{{wire::Op::Abort, begin, bytes}});
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The daemon is gone, or frees the extent when this connection ends.
+  }
+}
+
+void Connection::prefetch_lease(std::uint64_t bytes) const noexcept {
+  const Extent tail = protocol::unpack_lease(link_.block.lease.load(std::memory_order_relaxed));
+  const std::uint64_t end = std::min(tail.end, tail.begin + std::min<std::uint64_t>(bytes, 2048));
+  for (std::uint64_t at = tail.begin; at < end; at += protocol::cache_line) {
+    __builtin_prefetch(writable(at), 1);
+  }
+}
+
+void Connection::begin_device_write() {
+  if (!local_.exit_watched.exchange(true)) {
+    // Without a pidfd the daemon waits a fixed time instead.
+    const os::Descriptor self(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+    if (!self || !protocol::send_watch_exit(link_.socket, self.get())) local_.exit_watched = false;
+  }
+  ++link_.block.device_writes;
+}
+
+Attachment& Connection::attachment(const std::function<std::unique_ptr<Attachment>()>& make) {
+  if (Attachment* attached = local_.attached.load(std::memory_order_acquire)) return *attached;
+  const std::scoped_lock lock(local_.mutex);
+  if (!local_.attachment) local_.attachment = make();
+  local_.attached.store(local_.attachment.get(), std::memory_order_release);
+  return *local_.attachment;
+}
+
+void Connection::start_generation() noexcept {
+  ++generation_;
+  link_.block.pid = getpid();
+  // Their mutexes may be held by threads that this process does not have.
+  std::construct_at(&requests_, link_);
+  std::construct_at(&local_);
+}
+
+int ArenaPlace::arena_descriptor() const noexcept { return connection_->arena_descriptor(); }
+
+std::uint64_t ArenaPlace::arena_bytes() const noexcept { return connection_->arena_bytes(); }
+
+void ArenaPlace::mark_chunk(std::uint64_t chunk) const noexcept {
+  connection_->link().block.marked_chunks[chunk / 64] |= std::uint64_t{1} << chunk % 64;
+}
+
+Attachment& ArenaPlace::attachment(const std::function<std::unique_ptr<Attachment>()>& make) const {
+  return connection_->attachment(make);
+}
+
+}  // namespace tstore::detail

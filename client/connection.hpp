@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "client/access.hpp"
+#include "client/catalog_reader.hpp"
+#include "client/fork.hpp"
+#include "client/requests.hpp"
+#include "protocol/message.hpp"
+
+namespace tstore::detail {
+
+// Everything that a process holds of one store: the socket, the mappings and its block.
+class Connection {
+ public:
+  // What the handshake yields.
+  struct Parts {
+    std::unique_ptr<ForkGuard> guard;
+    os::Mapping block;
+    os::Descriptor catalog;
+    os::Descriptor arena;
+  };
+
+  explicit Connection(Parts parts);
+  ~Connection();
+
+  const Link& link() const { return link_; }
+  References& references() { return references_; }
+  CatalogReader& catalog() { return catalog_; }
+  Requests& requests() { return requests_; }
+
+  const std::byte* readable(std::uint64_t offset) const { return readable_.data() + offset; }
+  std::byte* writable(std::uint64_t offset) const { return writable_.data() + offset; }
+  int arena_descriptor() const { return arena_.get(); }
+  std::uint64_t arena_bytes() const { return readable_.size(); }
+
+  // A reference to the key's object, or an id of zero. Only a timeout makes a miss an error.
+  CatalogReader::Found acquire(std::string_view key, Timeout timeout, ThreadHints& hints) {
+    const CatalogReader::Found found = catalog_.find(key, hints);
+    if (found.id != 0 || (!found.marked && timeout <= Timeout::zero())) return found;
+    return ask_for(key, timeout, hints);
+  }
+  bool contains(std::string_view key);
+
+  // Room for a payload: where its extent begins. The caller seals or abandons it.
+  std::uint64_t allocate(std::string_view key, std::uint64_t bytes, Timeout timeout);
+  void abandon(std::uint64_t begin, std::uint64_t bytes) noexcept;
+  // Starts to fetch the part of the lease that a payload of this size would take next.
+  void prefetch_lease(std::uint64_t bytes) const noexcept;
+
+  // Tells the daemon that a device may write this connection's drafts, until the matching call.
+  void begin_device_write();
+  void end_device_write() noexcept { --link_.block.device_writes; }
+
+  Attachment& attachment(const std::function<std::unique_ptr<Attachment>()>& make);
+
+  // Drafts belong to the generation that made them. A fork starts a new one in the child.
+  std::uint32_t generation() const { return generation_; }
+  // In a forked child, forgets what belongs to the parent's threads.
+  void start_generation() noexcept;
+
+ private:
+  CatalogReader::Found ask_for(std::string_view key, Timeout timeout, ThreadHints& hints);
+
+  // What only one process may use, and a child abandons.
+  struct Local {
+    std::mutex mutex;
+    std::unique_ptr<Attachment> attachment;
+    std::atomic<Attachment*> attached{nullptr};
+    std::atomic<bool> exit_watched{false};
+  };
+
+  std::unique_ptr<ForkGuard> guard_;
+  os::Mapping block_;
+  os::Descriptor arena_;
+  os::Mapping catalog_mapping_;
+  os::Mapping readable_;
+  os::Mapping writable_;
+  Link link_;
+  References references_;
+  std::uint32_t generation_ = 0;
+  CatalogReader catalog_;
+  Requests requests_;
+  Local local_;
+};
+
+}  // namespace tstore::detail

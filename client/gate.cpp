@@ -1,0 +1,32 @@
+#include "client/gate.hpp"
+
+#include "protocol/fail.hpp"
+
+namespace tstore::detail {
+
+std::shared_ptr<Gate> Gate::make(std::unique_ptr<Connection> connection) {
+  auto gate = std::make_shared<Gate>();
+  gate->connection_ = std::move(connection);
+  gate->self_ = gate;
+  return gate;
+}
+
+void Gate::close() noexcept {
+  if (closed_.exchange(true)) return;
+  connection_->requests().cancel_waits();
+  for (Stripe& stripe : stripes_) {
+    if (stripe.word.fetch_or(1) == 0) drained();
+  }
+}
+
+void Gate::drained() noexcept {
+  if (undrained_.fetch_sub(1) != 1) return;
+  connection_.reset();
+  const std::shared_ptr<Gate> last = std::move(self_);
+}
+
+void Gate::fail_closed() {
+  protocol::fail(Errc::closed, "this client is closed or was never connected; call connect()");
+}
+
+}  // namespace tstore::detail

@@ -1,0 +1,24 @@
+#include "client/link.hpp"
+
+#include "protocol/fail.hpp"
+
+namespace tstore::detail {
+
+void Link::fail_unserved() const {
+  if (!header().served()) {
+    protocol::fail(Errc::unavailable,
+                   "the daemon is gone; objects already held stay readable. Start tensorstored and "
+                   "connect again");
+  }
+  protocol::fail(
+      Errc::unavailable,
+      "the daemon does not serve this connection: it broke the protocol, or a fork found "
+      "the daemon or this process short of open files. Connect again");
+}
+
+void Link::ring() const noexcept {
+  // A full socket wakes the daemon as well as a doorbell does, but the next call must ring again.
+  if (!protocol::ring_doorbell(socket)) block.polled = 0;
+}
+
+}  // namespace tstore::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+
+#include "protocol/channel.hpp"
+#include "protocol/connection_block.hpp"
+
+namespace tstore::detail {
+
+// What the parts of a connection share. A fork changes what is behind the socket's number and the
+// block's address, and neither of those.
+struct Link {
+  int socket;
+  protocol::ConnectionBlock& block;
+  const std::byte* catalog;
+  std::uint64_t catalog_bytes;
+
+  const protocol::CatalogHeader& header() const {
+    return *reinterpret_cast<const protocol::CatalogHeader*>(catalog);
+  }
+  const protocol::ObjectRecord& record(protocol::RecordId id) const {
+    return *reinterpret_cast<const protocol::ObjectRecord*>(catalog + id * protocol::cache_line);
+  }
+
+  // Throws `unavailable` unless the daemon lives and serves this client.
+  void check_served() const {
+    if (!header().served() || block.expelled.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      fail_unserved();
+    }
+  }
+  [[noreturn]] void fail_unserved() const;
+
+  // Call after publishing work with a sequentially consistent store ("doorbell").
+  void notify() const noexcept {
+    if (block.polled.load() == 0 && block.polled.exchange(1) == 0) ring();
+  }
+  void ring() const noexcept;
+};
+
+}  // namespace tstore::detail

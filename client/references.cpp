@@ -1,0 +1,58 @@
+#include "client/references.hpp"
+
+#include "protocol/fail.hpp"
+
+namespace tstore::detail {
+namespace {
+
+constexpr std::uint32_t line_slots = protocol::cache_line / sizeof(protocol::RecordId);
+constexpr std::uint32_t first_limit = 16 * line_slots;
+
+}  // namespace
+
+References::References(const Link& link)
+    : link_(link),
+      limit_(link.block.reference_limit),
+      sharers_(limits::references_per_client * sizeof(std::uint32_t)) {
+  limit_ = first_limit;
+}
+
+// The daemon scans up to the limit, so it doubles only when scattered probes find no room.
+std::uint32_t References::search(RecordId id, ThreadHints& hints) {
+  for (;;) {
+    std::uint32_t limit = limit_.load();
+    const bool last_chance = limit == limits::references_per_client;
+    std::uint32_t slot = hints.slot;
+    for (std::uint32_t probe = 1; probe <= (last_chance ? limit : 16 * line_slots); ++probe) {
+      slot = (slot + 1) & (limit - 1);
+      if (try_take(slot, id)) return hints.slot = slot;
+      if (probe % (2 * line_slots) == 0 && !last_chance) slot += (id + probe) * 0x9e3779b9U >> 8;
+    }
+    if (last_chance) {
+      protocol::fail(Errc::full, "this client holds its limit of {} objects; release some", limit);
+    }
+    hints.slot = limit - 1;
+    limit_.compare_exchange_strong(limit, limit * 2);
+  }
+}
+
+void References::report_release(const protocol::ObjectRecord& record) noexcept {
+  if (record.end.load() == 0 && !record.evictable) return;
+  link_.block.released = 1;
+  link_.notify();
+}
+
+std::vector<protocol::RecordId> References::snapshot() const {
+  std::vector<RecordId> slots(limit_.load());
+  for (std::size_t slot = 0; slot < slots.size(); ++slot)
+    slots[slot] = link_.block.references[slot];
+  return slots;
+}
+
+void References::keep_all() noexcept {
+  for (std::uint32_t slot = 0, limit = limit_.load(); slot < limit; ++slot) {
+    if (link_.block.references[slot] != 0) share(slot);
+  }
+}
+
+}  // namespace tstore::detail

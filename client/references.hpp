@@ -1,0 +1,79 @@
+// The slots in which a connection tells the daemon what it holds.
+//
+// Invariants:
+// 1. A reference never moves between slots, since a scan could pass the new one before it is
+// written
+//    and the old one after it is cleared. Handles that share a reference count on its slot.
+// 2. Every reference that a forked child can see a handle to is in the child's block. A fork sets
+//    `forking` and then copies the slots; a thread writes its slot, and then waits for `forking` to
+//    clear before it makes a handle.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "client/link.hpp"
+#include "client/thread_hints.hpp"
+#include "protocol/os/shared_memory.hpp"
+
+namespace tstore::detail {
+
+class References {
+ public:
+  using RecordId = protocol::RecordId;
+
+  explicit References(const Link& link);
+
+  // Writes `id` to a free slot, with a full fence ("reference").
+  std::uint32_t acquire(RecordId id, ThreadHints& hints) {
+    const std::uint32_t slot = hints.slot & (limit_.load(std::memory_order_acquire) - 1);
+    return try_take(slot, id) ? slot : search(id, hints);
+  }
+
+  void share(std::uint32_t slot) noexcept { sharers(slot).fetch_add(1, std::memory_order_relaxed); }
+
+  void release(std::uint32_t slot) noexcept {
+    std::uint32_t others = sharers(slot).load(std::memory_order_acquire);
+    while (others != 0) {
+      if (sharers(slot).compare_exchange_weak(others, others - 1)) return;
+    }
+    // The record may be freed from here on. What is read of it then decides only whether to ring.
+    const protocol::ObjectRecord& record = link_.record(link_.block.references[slot].exchange(0));
+    if (record.end.load() != 0 || link_.header().space_wanted.load() != 0) [[unlikely]] {
+      report_release(record);
+    }
+  }
+
+  // Notes a use of an evictable object. Threads may overwrite each other's notes.
+  void trace(RecordId id) noexcept {
+    protocol::ConnectionBlock& block = link_.block;
+    const std::uint32_t at = block.traced.load(std::memory_order_relaxed);
+    block.trace[at % protocol::trace_entries].store(id, std::memory_order_relaxed);
+    block.traced.store(at + 1, std::memory_order_release);
+  }
+
+  std::vector<RecordId> snapshot() const;
+  // Makes every reference that is held now last as long as the connection.
+  void keep_all() noexcept;
+
+ private:
+  bool try_take(std::uint32_t slot, RecordId id) {
+    std::atomic<RecordId>& word = link_.block.references[slot];
+    RecordId empty = 0;
+    return word.load(std::memory_order_relaxed) == 0 && word.compare_exchange_strong(empty, id);
+  }
+  std::uint32_t search(RecordId id, ThreadHints& hints);
+  void report_release(const protocol::ObjectRecord& record) noexcept;
+
+  std::atomic<std::uint32_t>& sharers(std::uint32_t slot) const {
+    return reinterpret_cast<std::atomic<std::uint32_t>*>(sharers_.data())[slot];
+  }
+
+  const Link& link_;
+  std::atomic<std::uint32_t>& limit_;  // a power of two
+  os::Mapping sharers_;                // for each slot, its handles beyond the first
+};
+
+}  // namespace tstore::detail

@@ -1,0 +1,133 @@
+#include "client/requests.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "protocol/fail.hpp"
+#include "protocol/message.hpp"
+#include "protocol/os/backoff.hpp"
+
+namespace tstore::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::ring_entries;
+using protocol::RingEntry;
+
+// A killed daemon wakes no one, so a sleeper looks at its sign of life this often.
+constexpr auto liveness_interval = 100ms;
+
+// The part of the parcel that stays committed between messages.
+constexpr std::size_t kept_parcel_bytes = std::size_t{1} << 20;
+
+}  // namespace
+
+Requests::Turn::Turn(Requests& requests, std::size_t bytes) : requests(requests) {
+  protocol::ConnectionBlock& block = requests.link_.block;
+  requests.link_.check_served();
+  if (bytes > sizeof(RingEntry::body)) {
+    if (bytes > limits::request_bytes) {
+      protocol::fail(Errc::invalid,
+                     "the keys, shapes, names and metadata take {} bytes; the limit is {}", bytes,
+                     limits::request_bytes);
+    }
+    parcel = std::unique_lock(requests.parcel_mutex_);
+  }
+  call = requests.take_call();
+  number = requests.last_number_.fetch_add(1) + 1;
+  if (number - requests.known_consumed_.load(std::memory_order_acquire) > ring_entries) {
+    requests.await_room(number);
+  }
+  RingEntry& entry = block.ring[number % ring_entries];
+  // Orders this thread after the entry's last writer without relying on the daemon.
+  entry.number.load(std::memory_order_acquire);
+  room = parcel ? block.parcel.data() : entry.body.data();
+
+  // After 2^32 requests, a call's last answer may carry this very number.
+  std::atomic<std::uint32_t>& answered = block.calls[call].answered;
+  if (answered.load(std::memory_order_relaxed) == number) answered = number - 1;
+}
+
+Requests::Turn::~Turn() {
+  protocol::ConnectionBlock& block = requests.link_.block;
+  if (parcel && block.parcel_bytes > kept_parcel_bytes) {
+    madvise(&block.parcel[kept_parcel_bytes], block.parcel_bytes - kept_parcel_bytes, MADV_REMOVE);
+  }
+  requests.calls_taken_[call].store(false, std::memory_order_release);
+}
+
+std::uint32_t Requests::take_call() {
+  std::uint32_t& hint = thread_hints().call;
+  for (std::size_t tried = 0; tried < calls_taken_.size(); ++tried) {
+    if (!calls_taken_[hint].exchange(true, std::memory_order_acquire)) return hint;
+    hint = (hint + 1) % calls_taken_.size();
+  }
+  protocol::fail(Errc::full, "this client has its limit of {} calls in progress",
+                 calls_taken_.size());
+}
+
+void Requests::await_room(std::uint32_t number) {
+  for (os::Backoff backoff(false);;) {
+    const std::uint32_t consumed = link_.block.consumed.load(std::memory_order_acquire);
+    if (number - consumed <= ring_entries) return known_consumed_.store(consumed);
+    link_.check_served();
+    if (!backoff.pause()) std::this_thread::sleep_for(200us);
+  }
+}
+
+void Requests::publish(const Turn& turn, std::size_t bytes) noexcept {
+  RingEntry& entry = link_.block.ring[turn.number % ring_entries];
+  if (turn.parcel) link_.block.parcel_bytes.store(bytes, std::memory_order_relaxed);
+  entry.call.store(turn.call, std::memory_order_relaxed);
+  entry.bytes.store(turn.parcel ? RingEntry::in_parcel : bytes, std::memory_order_relaxed);
+  entry.number.store(turn.number);  // "doorbell"
+  link_.notify();
+}
+
+std::uint64_t Requests::await(const Turn& turn, std::span<std::byte> detail) {
+  protocol::ConnectionBlock& block = link_.block;
+  const protocol::Call& call = block.calls[turn.call];
+  os::Backoff backoff(os::shares_cpu(block.client_cpu, block.daemon_cpu));
+  while (call.answered.load(std::memory_order_acquire) != turn.number) {
+    if (!backoff.pause()) sleep_until_answered(turn);
+  }
+  // An answer shows that the daemon has read the ring this far, which saves a look at `consumed`.
+  known_consumed_.store(turn.number, std::memory_order_release);
+
+  const wire::Reply reply = call.reply;
+  const std::size_t detail_bytes = std::min<std::size_t>(reply.detail_bytes(), call.detail.size());
+  if (reply.error() != 0) {
+    throw Error(static_cast<Errc>(reply.error()), std::string(call.detail.data(), detail_bytes));
+  }
+  if (!detail.empty()) {
+    std::memcpy(detail.data(), call.detail.data(), std::min(detail_bytes, detail.size()));
+  }
+  return reply.value();
+}
+
+void Requests::sleep_until_answered(const Turn& turn) {
+  protocol::Call& awaited = link_.block.calls[turn.call];
+  awaited.sleeping = 1;  // "sleeper"
+  // A Cancel is itself a call, and must not cancel in turn.
+  thread_local bool is_cancel = false;
+  bool cancelled = is_cancel;
+  for (std::uint32_t seen = 0; (seen = awaited.answered.load()) != turn.number;) {
+    link_.check_served();
+    if (cancelling_ && !cancelled) {
+      cancelled = is_cancel = true;
+      try {
+        call(protocol::Request<wire::Query>{{wire::Op::Cancel, turn.call}});
+      } catch (const Error&) {
+        cancelled = false;  // the request still stands, so its call cannot be given up
+      }
+      is_cancel = false;
+    }
+    os::futex_wait(awaited.answered, seen, liveness_interval);
+  }
+  awaited.sleeping.store(0, std::memory_order_relaxed);
+}
+
+}  // namespace tstore::detail

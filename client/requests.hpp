@@ -1,0 +1,73 @@
+// Sends requests through the ring, from any number of threads, and waits for their replies.
+//
+// A request takes a call (where its reply goes), then a number (its place in the ring). Nothing
+// between taking the number and publishing the entry may fail, or later requests would wait for
+// ever, except for a failure that they all share.
+
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <span>
+
+#include "client/link.hpp"
+#include "client/thread_hints.hpp"
+
+namespace tstore::detail {
+
+class Requests {
+ public:
+  explicit Requests(const Link& link) : link_(link) {}
+
+  // Returns the reply's value and copies its detail, or throws its error. `message` is one of the
+  // types of protocol/message.hpp. `meanwhile` runs while the daemon works, and does not throw.
+  template <class Message, class Meanwhile>
+  std::uint64_t call(const Message& message, std::span<std::byte> detail,
+                     const Meanwhile& meanwhile) {
+    const std::size_t bytes = message.size();
+    const Turn turn(*this, bytes);
+    message.write(turn.room);
+    publish(turn, bytes);
+    meanwhile();
+    return await(turn, detail);
+  }
+  template <class Message>
+  std::uint64_t call(const Message& message, std::span<std::byte> detail = {}) {
+    return call(message, detail, [] {});
+  }
+
+  // Makes the calls that wait, now or later, throw `closed`.
+  void cancel_waits() noexcept { cancelling_ = true; }
+
+ private:
+  // Owns a call, a number, and the parcel if the message needs it.
+  struct Turn {
+    Turn(Requests& requests, std::size_t bytes);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    Requests& requests;
+    std::unique_lock<std::mutex> parcel;
+    std::uint32_t call = 0;
+    std::uint32_t number = 0;
+    std::byte* room = nullptr;
+  };
+
+  std::uint32_t take_call();
+  void await_room(std::uint32_t number);
+  void publish(const Turn& turn, std::size_t bytes) noexcept;
+  std::uint64_t await(const Turn& turn, std::span<std::byte> detail);
+  void sleep_until_answered(const Turn& turn);
+
+  const Link& link_;
+  std::atomic<bool> cancelling_{false};
+  std::mutex parcel_mutex_;
+  alignas(protocol::cache_line) std::atomic<std::uint32_t> last_number_{0};
+  std::atomic<std::uint32_t> known_consumed_{0};
+  std::array<std::atomic<bool>, limits::calls_per_client> calls_taken_{};
+};
+
+}  // namespace tstore::detail

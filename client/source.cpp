@@ -1,0 +1,189 @@
+#include "client/source.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+
+#include "client/copy.hpp"
+#include "client/parallel.hpp"
+#include "protocol/fail.hpp"
+#include "protocol/text.hpp"
+#include "tstore/limits.hpp"
+
+namespace tstore::detail {
+namespace {
+
+using protocol::fail;
+
+std::int64_t element_bytes(DType dtype) {
+  return dtype == DType::string ? sizeof(std::string_view) : bit_width(dtype) / 8;
+}
+
+// A source that is not empty, reduced to runs of contiguous bytes and the axes that step between
+// them, innermost first. Axes that continue each other are joined.
+struct Walk {
+  struct Axis {
+    std::int64_t extent;
+    std::int64_t from_stride;
+    std::int64_t to_stride;
+  };
+
+  explicit Walk(const TensorView& source) : run(element_bytes(source.dtype)) {
+    std::int64_t to_stride = run;
+    for (std::size_t i = source.shape.size(); i-- > 0; to_stride *= source.shape[i]) {
+      const std::int64_t extent = source.shape[i];
+      const std::int64_t stride = source.byte_strides.empty() ? to_stride : source.byte_strides[i];
+      if (extent == 1) continue;
+      if (count == 0 && stride == run) {
+        run *= extent;
+      } else if (count > 0 && stride == axes[count - 1].from_stride * axes[count - 1].extent) {
+        axes[count - 1].extent *= extent;
+      } else {
+        axes[count++] = {extent, stride, to_stride};
+      }
+    }
+  }
+
+  std::int64_t run;
+  std::size_t count = 0;
+  std::array<Axis, limits::rank> axes;
+};
+
+// Calls visit(to, from) at each index of the axes from `innermost` to below `end`, in C order.
+template <class Visit>
+void for_each_index(const Walk& walk, std::size_t innermost, std::size_t end, std::int64_t to,
+                    const std::byte* from, const Visit& visit) {
+  if (end <= innermost) return visit(to, from);
+  const Walk::Axis axis = walk.axes[end - 1];
+  for (std::int64_t i = 0; i < axis.extent; ++i) {
+    for_each_index(walk, innermost, end - 1, to + i * axis.to_stride, from + i * axis.from_stride,
+                   visit);
+  }
+}
+
+template <class Visit>
+void for_each_string(const TensorView& source, const Visit& visit) {
+  if (element_count(source.shape) == 0) return;
+  const Walk walk(source);
+  for_each_index(walk, 0, walk.count, 0, static_cast<const std::byte*>(source.data),
+                 [&](std::int64_t /*to*/, const std::byte* from) {
+                   const auto* strings = reinterpret_cast<const std::string_view*>(from);
+                   std::for_each_n(strings, walk.run / sizeof *strings, visit);
+                 });
+}
+
+void write_strings(std::byte* to, const TensorView& source) {
+  auto* offsets = reinterpret_cast<std::uint64_t*>(to);
+  auto* const text = reinterpret_cast<char*>(to + byte_size(DType::string, source.shape));
+  std::uint64_t end = *offsets++ = 0;
+  for_each_string(source, [&](std::string_view string) {
+    *offsets++ = end += string.copy(text + end, string.size());
+  });
+}
+
+// Copies two axes in tiles, so that a transpose uses each cache line that it loads. With `Run`
+// known when compiling, an element is one load and one store.
+template <std::size_t Run>
+void copy_plane(std::byte* to, const std::byte* from, std::int64_t run, Walk::Axis inner,
+                Walk::Axis outer) {
+  const bool transposes = std::abs(outer.from_stride) < std::abs(inner.from_stride);
+  const std::int64_t tile = transposes && outer.extent > 1 ? 32 : inner.extent;
+  for (std::int64_t rows = 0; rows < outer.extent; rows += 64) {
+    for (std::int64_t first = 0; first < inner.extent; first += tile) {
+      const std::int64_t last = std::min(first + tile, inner.extent);
+      for (std::int64_t row = rows; row < std::min(rows + 64, outer.extent); ++row) {
+        std::byte* const out = to + row * outer.to_stride;
+        const std::byte* const in = from + row * outer.from_stride;
+        for (std::int64_t i = first; i < last; ++i) {
+          std::memcpy(out + i * inner.to_stride, in + i * inner.from_stride, Run != 0 ? Run : run);
+        }
+      }
+    }
+  }
+}
+
+auto plane_copier(std::int64_t run) {
+  switch (run) {
+    case 1:
+      return copy_plane<1>;
+    case 2:
+      return copy_plane<2>;
+    case 4:
+      return copy_plane<4>;
+    case 8:
+      return copy_plane<8>;
+    case 16:
+      return copy_plane<16>;
+    default:
+      return copy_plane<0>;
+  }
+}
+
+void write_strided(std::byte* to, const std::byte* from, Walk walk, std::uint64_t bytes) {
+  if (walk.count == 1) walk.axes[walk.count++] = {1, 0, 0};
+  // The plane is the axis that is closest in the store, and the closest other one in the source.
+  const std::span axes = std::span(walk.axes).first(walk.count);
+  std::swap(axes[1], *std::ranges::min_element(axes.subspan(1), {}, [](const Walk::Axis& axis) {
+              return std::abs(axis.from_stride);
+            }));
+
+  // Threads share out the outermost axis that is long enough.
+  const auto wanted = static_cast<std::int64_t>(std::clamp<std::uint64_t>(bytes >> 20, 1, 32));
+  std::size_t split = walk.count - 1;
+  while (split > 0 && axes[split].extent < std::min<std::int64_t>(wanted, 4)) --split;
+  const Walk::Axis whole = axes[split];
+  const std::int64_t parts = std::min(wanted, whole.extent);
+  const auto copy = plane_copier(walk.run);
+  parallel_for(parts, 8, [&](std::size_t index) {
+    const std::int64_t first = whole.extent * static_cast<std::int64_t>(index) / parts;
+    Walk part = walk;
+    part.axes[split].extent = whole.extent * static_cast<std::int64_t>(index + 1) / parts - first;
+    for_each_index(part, 2, part.count, first * whole.to_stride, from + first * whole.from_stride,
+                   [&](std::int64_t at, const std::byte* plane) {
+                     copy(to + at, plane, part.run, part.axes[0], part.axes[1]);
+                   });
+  });
+}
+
+}  // namespace
+
+std::uint64_t stored_bytes(const TensorView& source) {
+  std::uint64_t bytes = byte_size(source.dtype, source.shape);
+  if (source.data == nullptr && element_count(source.shape) != 0) {
+    fail(Errc::invalid, "a tensor of shape {} has no data", protocol::format_shape(source.shape));
+  }
+  if (!source.byte_strides.empty()) {
+    if (source.byte_strides.size() != source.shape.size()) {
+      fail(Errc::invalid, "shape {} needs as many strides, not {}",
+           protocol::format_shape(source.shape), protocol::format_shape(source.byte_strides));
+    }
+    if (element_bytes(source.dtype) == 0) {
+      fail(Errc::invalid, "{} is packed, and cannot have strides", to_string(source.dtype));
+    }
+  }
+  if (source.dtype == DType::string) {
+    for_each_string(source, [&](std::string_view string) { bytes += string.size(); });
+  }
+  return bytes;
+}
+
+bool is_flat(const TensorView& source) {
+  return source.dtype != DType::string &&
+         (source.byte_strides.empty() || element_count(source.shape) == 0 ||
+          Walk(source).count == 0);
+}
+
+void write_tensor(std::byte* to, const TensorView& source, std::uint64_t bytes) {
+  const auto* const from = static_cast<const std::byte*>(source.data);
+  if (is_flat(source)) {
+    copy_bytes(to, from, bytes);
+  } else if (source.dtype == DType::string) {
+    write_strings(to, source);
+  } else {
+    write_strided(to, from, Walk(source), bytes);
+  }
+}
+
+}  // namespace tstore::detail
