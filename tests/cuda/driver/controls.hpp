@@ -1,0 +1,34 @@
+// What a test can see and change in the test driver.
+
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+
+namespace tstore::test {
+
+struct DriverControls {
+  // Bytes that cuMemHostRegister may hold, and that cuMemHostAlloc may hand out at a time.
+  std::atomic<std::uint64_t> register_quota{UINT64_MAX};
+  std::atomic<std::uint64_t> host_alloc_quota{UINT64_MAX};
+  // What the next cuEventRecord returns, having recorded nothing.
+  std::atomic<CUresult> next_record_result{CUDA_SUCCESS};
+
+  std::atomic<std::uint64_t> calls{0};
+  std::atomic<std::uint64_t> registered_bytes{0};
+  std::atomic<std::uint64_t> registrations{0};  // attempts, refused ones too
+  std::atomic<std::uint64_t> events_created{0};
+  std::atomic<std::uint64_t> pageable_copies{0};
+  std::atomic<std::uint64_t> punched_registrations{0};
+
+  // Does what a faulting kernel does: the context's queued work is dropped, host functions too, and
+  // every later call in it fails.
+  void (*fail_context)(CUcontext context) = nullptr;
+};
+
+using FindControls = DriverControls*();
+inline constexpr const char* controls_symbol = "tstore_test_driver_controls";
+
+}  // namespace tstore::test

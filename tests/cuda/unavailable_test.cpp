@@ -1,0 +1,23 @@
+#include "tests/support/catch.hpp"
+#include "tests/support/daemon.hpp"
+#include "tstore/cuda.hpp"
+
+namespace tstore::test {
+
+TEST_CASE("GPU calls say how to get GPU support") {
+  const Daemon daemon;
+  const Client client = daemon.connect();
+  put_pattern(client, "x", 64, 1);
+  const Object object = client.get("x");
+  const TensorView view{nullptr, DType::u8, {0}};
+
+  CHECK_FALSE(cuda::available());
+  CHECK_FAILS(cuda::pin(object), cuda, "cuda.h");
+  CHECK_FAILS(cuda::copy_to_device(object, nullptr), cuda, "cuda.h");
+  CHECK_FAILS(cuda::copy_to_device(object, object.tensor(), nullptr), cuda, "cuda.h");
+  CHECK_FAILS(cuda::put_from_device(client, "y", view), cuda, "cuda.h");
+  CHECK_FAILS(cuda::put_from_device(client, "y", {NamedTensor{"a", view}}), cuda, "cuda.h");
+  CHECK_FAILS(cuda::Transfer().wait(), invalid, "empty");
+}
+
+}  // namespace tstore::test
