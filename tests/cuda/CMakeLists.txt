@@ -24,6 +24,12 @@ target_link_libraries(tstore_cuda_tests PRIVATE tstore_test_support tstore_cuda_
 target_compile_definitions(tstore_cuda_tests PRIVATE
   TSTORE_ACTOR_PATH="$<TARGET_FILE:tstore_cuda_actor>" TSTORE_DRIVER_FOLDER="${driver_folder}")
 add_dependencies(tstore_cuda_tests tstore_cuda_actor tstore_test_driver)
+if(TARGET tsbench)
+  target_sources(tstore_cuda_tests PRIVATE bench_test.cpp)
+  set_property(SOURCE bench_test.cpp PROPERTY COMPILE_DEFINITIONS
+               TSTORE_TSBENCH_PATH="$<TARGET_FILE:tsbench>")
+  add_dependencies(tstore_cuda_tests tsbench)
+endif()
 
 tstore_discover_tests(tstore_cuda_tests "cuda, test driver"
                       ENVIRONMENT "LD_LIBRARY_PATH=${driver_folder}")

@@ -1,0 +1,48 @@
+// tsbench's GPU rows.
+
+#include "tests/cuda/rig.hpp"
+
+namespace tstore::test {
+namespace {
+
+constexpr std::size_t rows = 13;
+constexpr std::size_t contenders = 4;
+
+std::size_t count(std::string_view text, std::string_view part) {
+  std::size_t found = 0;
+  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++found;
+  return found;
+}
+
+}  // namespace
+
+TEST_CASE("tsbench runs its GPU rows and takes figures only from hardware", "[gpu]") {
+  NEED_GPU();
+  const os::ScratchFolder folder;
+  const Output output = run({TSTORE_TSBENCH_PATH, "--quick", "--rounds", "1", "--filter", "^gpu/",
+                             "--json", folder / "json"});
+  INFO(output.out << output.err);
+  CHECK(output.status == 0);
+  const std::size_t withheld = test_driver_requested() ? rows * contenders : 0;
+  CHECK(count(output.out, "verified on the test driver") == withheld);
+  CHECK(count(read_file(folder / "json"), "\"median\"") == rows * contenders - withheld);
+}
+
+TEST_CASE("tsbench notices a wrong byte in each kind of GPU row", "[gpu]") {
+  NEED_GPU();
+  const Output output =
+      run({TSTORE_TSBENCH_PATH, "--quick", "--flip-byte", "--filter", "^gpu/.*(4KiB|new-process)"});
+  INFO(output.out << output.err);
+  CHECK(output.status == 1);
+  CHECK(count(output.out, "failed: wrong") == 3 * contenders);
+}
+
+TEST_CASE("With no GPU each of tsbench's GPU rows says so") {
+  const Output output =
+      run({"env", "CUDA_VISIBLE_DEVICES=", TSTORE_TSBENCH_PATH, "--quick", "--filter", "^gpu/"});
+  INFO(output.out << output.err);
+  CHECK(output.status == 0);
+  CHECK(count(output.out, "NVIDIA driver") == rows * contenders);
+}
+
+}  // namespace tstore::test
