@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/source.hpp"
 #include "cuda/pinned_arena.hpp"
 #include "cuda/watcher.hpp"
 #include "protocol/fail.hpp"
@@ -51,23 +52,14 @@ void refuse_strings(std::string_view key, std::string_view name, DType dtype) {
   }
 }
 
-bool is_contiguous(const TensorView& view) {
-  if (view.byte_strides.empty()) return true;
-  if (view.byte_strides.size() != view.shape.size() || bit_width(view.dtype) % 8 != 0) return false;
-  std::int64_t expected = bit_width(view.dtype) / 8;
-  for (std::size_t axis = view.shape.size(); axis-- > 0; expected *= view.shape[axis]) {
-    if (view.shape[axis] != 1 && view.byte_strides[axis] != expected) return false;
-  }
-  return true;
-}
-
 // The size of a tensor on the GPU. Throws if it cannot be copied from there.
 std::uint64_t source_bytes(std::string_view key, std::string_view name, const TensorView& view) {
   refuse_strings(key, name, view.dtype);
-  const std::uint64_t bytes = byte_size(view.dtype, view.shape);
-  if (bytes == 0) return 0;
-  if (view.data == nullptr) fail(Errc::invalid, "{} has a null GPU address", describe(key, name));
-  if (!is_contiguous(view)) {
+  if (view.data == nullptr && element_count(view.shape) != 0) {
+    fail(Errc::invalid, "{} has a null GPU address", describe(key, name));
+  }
+  const std::uint64_t bytes = detail::stored_bytes(view);
+  if (!detail::is_flat(view)) {
     fail(Errc::invalid, "{} is not contiguous; make it so on the GPU first", describe(key, name));
   }
   return bytes;

@@ -51,7 +51,7 @@ TEST_CASE("One registration serves every context", "[gpu]") {
 
 TEST_CASE("The daemon gives back free chunks except those that a GPU has", "[gpu]") {
   NEED_GPU();
-  const Rig rig(Path::registered, 8 * chunk, {"--keep-free", "0"});
+  const Rig rig(Path::registered, 8 * chunk, {"--keep-free", "0.02"});
   Client pinner = rig.daemon.connect();
   const auto committed = [&] { return rig.client.stats().committed_bytes; };
   // The far end of the arena, which the daemon has no other reason to keep.

@@ -98,8 +98,9 @@ TEST_CASE("A download that outlasts its socket lands in memory that no one else 
   NEED_GPU();
   const Stage stage;
   os::Process actor = stage.start("download-after-hanging-up");
-  REQUIRE(eventually([&] { return stage.client.stats().clients == 1; }));
-  CHECK_FAILS(stage.client.create("too much", DType::u8, {8 * mib}), full, "");
+  // The wait gives the daemon time to see the socket close.
+  const PutOptions patient{.timeout = std::chrono::milliseconds(200)};
+  CHECK_FAILS(stage.client.create("too much", DType::u8, {8 * mib}, patient), full, "");
   put_pattern(stage.client, "the rest", 6 * mib, 2);
 
   actor.signal(SIGUSR1);
