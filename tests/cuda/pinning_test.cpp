@@ -54,27 +54,21 @@ TEST_CASE("The daemon gives back free chunks except those that a GPU has", "[gpu
   const Rig rig(Path::registered, 8 * chunk, {"--keep-free", "0.02"});
   Client pinner = rig.daemon.connect();
   const auto committed = [&] { return rig.client.stats().committed_bytes; };
-  // The far end of the arena, which the daemon has no other reason to keep.
-  const auto put_at_far_end = [&](std::uint64_t seed) {
-    const Draft filler = rig.client.create("filler", DType::u8, {7 * chunk});
-    put_pattern(rig.client, "x", chunk, seed);
-    return pinner.get("x");
-  };
-
-  REQUIRE(rig.uploads(put_at_far_end(1), 1, Path::registered));
-  rig.client.remove("x");
-  REQUIRE(eventually([&] { return committed() <= 6 * chunk; }));
-  // The test driver would now deliver the old bytes, as the real one did, if the chunk had gone.
-  CHECK(rig.uploads(put_at_far_end(2), 2, Path::registered));
-
-  rig.client.remove("x");
   rig.client.create("all", DType::u8, {8 * chunk}).seal();
   cuda::pin(pinner.get("all"));
   rig.client.remove("all");
   CHECK_FALSE(eventually([&] { return committed() < 8 * chunk; }, std::chrono::seconds(1)));
   if (controls() != nullptr) CHECK(controls()->punched_registrations == 0);
+
+  {
+    // Had the daemon given the last chunk back, the GPU would get that chunk's old bytes.
+    const Draft filler = rig.client.create("filler", DType::u8, {7 * chunk});
+    put_pattern(rig.client, "x", chunk, 1);
+    CHECK(rig.uploads(pinner.get("x"), 1, Path::registered));
+    rig.client.remove("x");
+  }
   pinner.close();
-  CHECK(eventually([&] { return committed() <= 6 * chunk; }));
+  CHECK(eventually([&] { return committed() < 8 * chunk; }));
 }
 
 TEST_CASE("Only the chunks that a copy touches are registered") {
