@@ -1,0 +1,2 @@
+add_executable(tsctl arguments.cpp inspect.cpp main.cpp output.cpp progress_line.cpp transfer.cpp)
+target_link_libraries(tsctl PRIVATE tstore_formats CLI11::CLI11)

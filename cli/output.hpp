@@ -1,0 +1,41 @@
+// Standard output: aligned and rounded for a terminal, tab-separated and exact for anything else.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tstore::cli {
+
+// Both throw if the output cannot be written.
+void print(std::string_view text);
+void flush();
+
+// One line on standard error. Users' text must already be escaped.
+void complain(std::string_view message);
+
+std::string size_cell(std::uint64_t bytes);
+
+struct Column {
+  std::string_view title;  // shown on a terminal only; a table may have none
+  bool numeric = false;
+};
+
+using Row = std::vector<std::string>;
+
+// Escapes every cell. Asks for the rows as it needs them, so that a long table takes no memory.
+void print_table(const std::vector<Column>& columns, std::size_t rows,
+                 const std::function<Row(std::size_t)>& row_at);
+
+// Any bytes as a JSON string, a different one for each. A byte that is not UTF-8 becomes U+FFFD and
+// two hex digits, and so does each byte of a U+FFFD in the text.
+std::string json_text(std::string_view bytes);
+
+// A JSON array with one item on each line.
+void print_json_array(std::size_t items, const std::function<std::string(std::size_t)>& item_at);
+
+}  // namespace tstore::cli
