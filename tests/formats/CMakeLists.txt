@@ -1,0 +1,28 @@
+add_executable(formats_tests broken_files_test.cpp files.cpp load_test.cpp save_test.cpp)
+target_link_libraries(formats_tests PRIVATE tstore_test_support tstore_formats)
+target_compile_definitions(formats_tests PRIVATE TSTORE_TSCTL_PATH="$<TARGET_FILE:tsctl>")
+add_dependencies(formats_tests tsctl)
+tstore_discover_tests(formats_tests formats)
+
+add_executable(object_pipe object_pipe.cpp)
+target_link_libraries(object_pipe PRIVATE tstore::client_static)
+
+set(TSTORE_TEST_PYTHON "" CACHE FILEPATH "A Python that has tests/formats/requirements.txt")
+
+# Registers one pytest file. Further arguments are test properties.
+function(tstore_add_pytest name file)
+  if(TSTORE_TEST_PYTHON)
+    add_test(NAME "${name}"
+             COMMAND "${TSTORE_TEST_PYTHON}" -B -m pytest -q -p no:cacheprovider
+                     "${CMAKE_CURRENT_SOURCE_DIR}/${file}" "--programs=$<TARGET_FILE_DIR:tsctl>")
+    set_tests_properties("${name}" PROPERTIES SKIP_RETURN_CODE 77 ${ARGN})
+  else()
+    add_test(NAME "${name}" COMMAND "${CMAKE_COMMAND}" -E echo "SKIPPED: set TSTORE_TEST_PYTHON")
+    set_tests_properties("${name}" PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" ${ARGN})
+  endif()
+endfunction()
+
+tstore_add_pytest("formats: files agree with safetensors and NumPy" test_reference.py)
+tstore_add_pytest("formats: tsctl suits terminals, pipes and scripts" test_tsctl.py)
+tstore_add_pytest("formats: real models load and save unchanged" test_models.py
+                  LABELS models TIMEOUT 1800)

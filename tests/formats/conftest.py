@@ -1,0 +1,32 @@
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from store import Store
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--programs", type=Path, help="the folder that holds tsctl and tensorstored")
+
+
+@pytest.fixture
+def store(request: pytest.FixtureRequest) -> Iterator[Store]:
+    """An empty store. A test file may set MEMORY."""
+    programs = request.config.getoption("--programs")
+    memory = getattr(request.module, "MEMORY", "64MiB")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # short enough for a socket
+        socket = Path(folder, "socket")
+        command = [programs / "tensorstored", "--socket", socket, "--memory", memory]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as daemon:
+            try:
+                assert daemon.stdout is not None
+                assert any("serving" in line for line in daemon.stdout)
+                yield Store(programs, socket)
+            finally:
+                daemon.terminate()
+                log = daemon.communicate()[0]
+        assert daemon.returncode == 0, log

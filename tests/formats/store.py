@@ -1,0 +1,65 @@
+"""A private daemon, and the programs that the tests run against it."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Word = str | bytes | Path
+
+
+@dataclass
+class StoredTensor:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+    def equals(self, array: npt.NDArray[Any]) -> bool:
+        """Bit for bit, so that NaNs and signed zeros count."""
+        kind, bits = array.dtype.kind, 8 * array.dtype.itemsize
+        return (
+            self.dtype == ("bool" if kind == "b" else f"{kind}{bits}")
+            and self.shape == array.shape
+            and self.data == np.asarray(array, array.dtype.newbyteorder("<")).tobytes("C")
+        )
+
+
+@dataclass
+class Store:
+    programs: Path
+    socket: Path
+
+    def command(self, *words: Word) -> list[Word]:
+        return [self.programs / "tsctl", "--socket", self.socket, *words]
+
+    def run(self, *words: Word) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            self.command(*words), capture_output=True, encoding="utf-8", check=False
+        )
+
+    def tsctl(self, *words: Word) -> str:
+        """What a command prints. It must succeed, with nothing on standard error."""
+        result = self.run(*words)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    def json(self, command: str, *words: Word) -> Any:
+        return json.loads(self.tsctl(command, "--json", *words))
+
+    def read(self, key: str) -> Iterator[StoredTensor]:
+        """An object's tensors, as another process sees them through the client library."""
+        command: list[Word] = [self.programs / "object_pipe", self.socket, key]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as reader:
+            assert reader.stdout is not None
+            while line := reader.stdout.readline():
+                dtype, *numbers = line.decode().split()
+                name_bytes, data_bytes, *shape = map(int, numbers)
+                name = reader.stdout.read(name_bytes).decode()
+                yield StoredTensor(name, dtype, tuple(shape), reader.stdout.read(data_bytes))
+        assert reader.returncode == 0
