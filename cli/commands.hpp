@@ -22,6 +22,9 @@ struct Arguments {
   bool json = false;
 };
 
+// Throws `not_found` with advice that suits the command line.
+Object find(const Client& client, const std::string& key);
+
 Exit load(const Client& client, const Arguments& arguments);
 Exit save(const Client& client, const Arguments& arguments);
 Exit remove(const Client& client, const Arguments& arguments);

@@ -8,6 +8,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
+#include "protocol/fail.hpp"
 #include "protocol/text.hpp"
 
 namespace tstore::cli {
@@ -104,6 +105,15 @@ void print_info_tables(const Object& object) {
 
 }  // namespace
 
+Object find(const Client& client, const std::string& key) {
+  std::optional<Object> object = client.try_get(key);
+  if (!object) {
+    protocol::fail(Errc::not_found, "there is no key {}; tsctl ls lists them",
+                   protocol::quote(key));
+  }
+  return std::move(*object);
+}
+
 Exit list(const Client& client, const Arguments& arguments) {
   const std::vector<ObjectInfo> objects = client.list(arguments.key);
   if (arguments.json) {
@@ -127,7 +137,7 @@ Exit list(const Client& client, const Arguments& arguments) {
 
 Exit info(const Client& client, const Arguments& arguments) {
   const auto print_info = arguments.json ? print_info_json : print_info_tables;
-  print_info(client.get(arguments.key));
+  print_info(find(client, arguments.key));
   return Exit::success;
 }
 

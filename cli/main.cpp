@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <csignal>
 
 #include "cli/arguments.hpp"
 #include "cli/output.hpp"
@@ -45,5 +46,7 @@ Exit run(std::span<char* const> words) {
 }  // namespace tstore::cli
 
 int main(int argc, char** argv) {
+  // Past ulimit -f a write then fails, with a message and a clean-up.
+  std::signal(SIGXFSZ, SIG_IGN);
   return static_cast<int>(tstore::cli::run({argv + std::min(argc, 1), argv + argc}));
 }

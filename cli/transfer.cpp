@@ -21,7 +21,7 @@ volatile std::sig_atomic_t caught_signal = 0;
 class DeferredSignals {
  public:
   DeferredSignals() {
-    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGXFSZ}) {
+    for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
       // What nohup or a shell has switched off stays off.
       const auto before = std::signal(number, [](int caught) { caught_signal = caught; });
       if (before == SIG_IGN) std::signal(number, SIG_IGN);
@@ -31,8 +31,7 @@ class DeferredSignals {
   DeferredSignals& operator=(const DeferredSignals&) = delete;
 
   ~DeferredSignals() {
-    // A file that is too large also fails its write, which says more than the signal would.
-    if (caught_signal == 0 || caught_signal == SIGXFSZ) return;
+    if (caught_signal == 0) return;
     std::signal(caught_signal, SIG_DFL);
     std::raise(caught_signal);
   }
@@ -73,7 +72,7 @@ Exit load(const Client& client, const Arguments& arguments) {
 }
 
 Exit save(const Client& client, const Arguments& arguments) {
-  const Object object = client.get(arguments.key);
+  const Object object = find(client, arguments.key);
   const std::uint64_t bytes = save_with_progress(object, arguments.path);
   report("saved", arguments.path, object.tensor_count(), bytes);
   return Exit::success;

@@ -1,6 +1,7 @@
 #include "formats/checkpoint.hpp"
 
 #include <fnmatch.h>
+#include <strings.h>
 
 #include <set>
 
@@ -69,7 +70,7 @@ std::vector<Contents> open_checkpoint(const fs::path& path) {
   const fs::path chosen = fs::is_directory(path, ignored)
                               ? path / blame_file(path, [&] { return choose_file(path); })
                               : path;
-  if (chosen.extension() == ".json") return read_shards(chosen);
+  if (strcasecmp(chosen.extension().c_str(), ".json") == 0) return read_shards(chosen);
 
   std::vector<Contents> files;
   blame_file(chosen, [&] {

@@ -63,6 +63,7 @@ constexpr auto lookalikes = std::to_array<Lookalike>({
 });
 
 std::uint64_t header_bytes_of(const InputFile& file) {
+  file.require(safetensors_length_bytes, "its header");
   const std::string start = file.peek(32);
   const std::uint64_t bytes = little_endian(start.substr(0, safetensors_length_bytes));
   // A real length can begin as a signature does.

@@ -168,7 +168,7 @@ TEST_CASE("a broken index fails with its cause") {
 
 TEST_CASE("one bad shard fails the whole checkpoint by its own name") {
   const Store store;
-  const std::string index = store.write("i.json", R"({"weight_map": {"a": "1", "b": "2"}})");
+  const std::string index = store.write("INDEX.JSON", R"({"weight_map": {"a": "1", "b": "2"}})");
   store.write("1", two_tensors(u8_entry("a", 0, 2), u8_entry("extra", 2, 4)));
   check_refused(store, index, store.folder / "2", "No such file");
 

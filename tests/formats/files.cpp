@@ -20,10 +20,10 @@ std::string Store::write(const std::filesystem::path& name, std::string_view byt
   return path;
 }
 
-std::vector<std::string> Store::tsctl_command(const std::vector<std::string>& words) const {
+Output Store::tsctl(const std::vector<std::string>& words) const {
   std::vector<std::string> command{TSTORE_TSCTL_PATH, "--socket", daemon.socket()};
   command.insert(command.end(), words.begin(), words.end());
-  return command;
+  return run(command);
 }
 
 bool Store::is_empty() const {

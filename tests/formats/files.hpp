@@ -17,8 +17,7 @@ struct Store {
 
   // Returns the file's path.
   std::string write(const std::filesystem::path& name, std::string_view bytes) const;
-  std::vector<std::string> tsctl_command(const std::vector<std::string>& words) const;
-  Output tsctl(const std::vector<std::string>& words) const { return run(tsctl_command(words)); }
+  Output tsctl(const std::vector<std::string>& words) const;
   // Whether the store holds neither an object nor a draft.
   bool is_empty() const;
 

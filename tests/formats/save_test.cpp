@@ -1,4 +1,7 @@
+#include <sys/resource.h>
+
 #include <array>
+#include <csignal>
 
 #include "formats/formats.hpp"
 #include "tests/formats/files.hpp"
@@ -85,11 +88,14 @@ TEST_CASE("a save that does not finish leaves the old file and no other") {
     CHECK_FAILS(formats::save(store.client.get("m"), path, {progress}), aborted, "enough");
   }
   SECTION("a write fails") {
-    std::vector<std::string> command = store.tsctl_command({"save", "m", path});
-    command.insert(command.begin(), {"prlimit", "--fsize=500000"});
-    const Output output = run(command);
-    CHECK(output.status == 1);
-    CHECK(output.err == "tsctl: \"" + path + "\": cannot write it: File too large\n");
+    os::Process limited([&] {
+      const rlimit limit{500'000, 500'000};
+      setrlimit(RLIMIT_FSIZE, &limit);
+      std::signal(SIGXFSZ, SIG_IGN);
+      const auto save = [&] { formats::save(store.client.get("m"), path); };
+      return mismatch(save, Errc::invalid, "cannot write it: File too large") == "-" ? 0 : 1;
+    });
+    CHECK(limited.wait() == 0);
   }
   check_untouched(store, path);
 }

@@ -125,7 +125,7 @@ def test_the_exit_status_tells_failures_apart(store: Store, model: Path, tmp_pat
         (["list\x1b"], 2, "list\\x1b"),
         (["load", "m"], 2, "FILE_OR_FOLDER"),
         (["rm", "--force", "m"], 2, "--force"),
-        (["info", "absent"], 3, '"absent"'),
+        (["info", "absent"], 3, '"absent"; tsctl ls'),
         (["save", "absent", tmp_path / "out"], 3, '"absent"'),
         (["load", "m", model], 4, '"m" already exists'),
         (["load", "large", tmp_path / "large.npy"], 5, "large.npy"),
