@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# What each kind of build needs, and how the scripts configure and run one.
+
+# shellcheck source=scripts/lib/python.sh
+source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
+
+build_packages=(
+  g++ cmake ninja-build ccache 'libboost1.83-dev|libboost1.81-dev' libflatbuffers-dev
+  flatbuffers-compiler libspdlog-dev libfmt-dev libcli11-dev libxxhash-dev nlohmann-json3-dev
+)
+test_packages=(catch2 pkgconf libhiredis-dev)
+
+# Lets every build folder and clone share what ccache has.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$tstore_checkout}
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+# Configures build/FOLDER. Further arguments go to cmake.
+configure() {
+  local preset=$1 folder=$tstore_checkout/build/$2
+  shift 2
+  cmake -S "$tstore_checkout" -B "$folder" --preset "$preset" --log-level=WARNING "$@" >/dev/null
+}
+
+# As configure, but where CMake finds no CUDA Toolkit it gets cuda.h from NVIDIA's wheel.
+configure_with_cuda() {
+  configure "$@"
+  grep -q '^TSTORE_CUDA_INCLUDE_DIR:.*NOTFOUND$' "$tstore_checkout/build/$2/CMakeCache.txt" ||
+    return 0
+  need_venv cuda "$tstore_checkout/scripts/requirements/cuda.txt" --no-deps
+  local header
+  header=$(find "$tstore_deps/cuda" -name cuda.h -print -quit)
+  configure "$@" -DTSTORE_CUDA_INCLUDE_DIR="${header%/*}"
+}
+
+# Configures build/PRESET with every target. Further arguments go to cmake.
+configure_everything() {
+  local preset=$1
+  shift
+  need_packages "${build_packages[@]}" "${test_packages[@]}" "${python_packages[@]}"
+  need_venv tests "$tstore_checkout/tests/formats/requirements.txt"
+  configure_with_cuda "$preset" "$preset" -DTSTORE_BUILD_TESTS=ON \
+    -DTSTORE_TEST_PYTHON="$tstore_deps/tests/bin/python" "$@"
+}
