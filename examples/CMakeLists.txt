@@ -1,0 +1,13 @@
+add_executable(tstore-quickstart quickstart.cpp)
+target_link_libraries(tstore-quickstart PRIVATE tstore::client)
+
+add_library(tstore_demo_model STATIC demo/checkpoint_model.cpp demo/model.cpp demo/sample_model.cpp)
+target_link_libraries(tstore_demo_model PUBLIC tstore_formats)
+
+add_executable(tstore-demo demo/main.cpp)
+target_link_libraries(tstore-demo PRIVATE tstore_demo_model tstore_process)
+if(TARGET tstore_cuda_driver)
+  target_sources(tstore-demo PRIVATE demo/gpu.cpp)
+  target_link_libraries(tstore-demo PRIVATE tstore_cuda_driver)
+endif()
+add_dependencies(tstore-demo tensorstored)
