@@ -67,7 +67,7 @@ std::uint64_t Connection::allocate(std::string_view key, std::uint64_t bytes, Ti
     for (;;) {
       const Extent tail = protocol::unpack_lease(word);
       const Extent extent = protocol::extent_for(tail.begin, bytes);
-      if (extent.end > tail.end) break;
+      if (extent.end > tail.end || (word & protocol::lease_closed) != 0) break;
       if (link_.block.lease.compare_exchange_weak(word,
                                                   protocol::pack_lease({extent.end, tail.end}))) {
         return extent.begin;

@@ -30,11 +30,15 @@ inline constexpr RecordId reserved_reference = 1;
 
 // The part of a run of the arena that its client has not used yet, as one word, so that the client
 // can take from it and the daemon can recall it without waiting for each other.
+// The daemon sets `lease_closed` while it installs or recalls a lease, so that its successor can
+// tell what to take back.
+inline constexpr std::uint64_t lease_closed = std::uint64_t{1} << 63;
+
 constexpr std::uint64_t pack_lease(Extent tail) {
   return (tail.begin / granule) << 24 | tail.size() / granule;
 }
 constexpr Extent unpack_lease(std::uint64_t word) {
-  const std::uint64_t begin = (word >> 24) * granule;
+  const std::uint64_t begin = ((word & ~lease_closed) >> 24) * granule;
   return {begin, begin + (word & 0xffffff) * granule};
 }
 

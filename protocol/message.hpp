@@ -30,7 +30,8 @@ struct Request {
 
   std::size_t size() const noexcept { return sizeof head + padded(key.size()); }
   std::byte* write(std::byte* out) const noexcept {
-    return append(append(out, &head, sizeof head), key.data(), key.size());
+    out = append(out, &head, sizeof head);
+    return key.data() == nullptr ? out : append(out, key.data(), key.size());
   }
 };
 

@@ -65,12 +65,9 @@ void Peers::answer_detail(Peer& peer, Ticket ticket, std::uint8_t error, std::st
   answer(peer, {ticket, wire::Reply(error, bytes, 0)});
 }
 
-void Peers::redeliver(Answer answer) {
+void Peers::redeliver(const Answer& answer) {
   if (answer.ticket.connection == 0) return;
   Peer& peer = (*this)[answer.ticket.connection];
-  // The client may have used part of the lease already. Without it, the run stays the client's
-  // until it disconnects.
-  answer.lease = 0;
   const protocol::Call& call = peer.block.calls[answer.ticket.call];
   if (call.answered != answer.ticket.number) deliver(peer, answer);
   host_.wake(call.answered);
@@ -78,7 +75,12 @@ void Peers::redeliver(Answer answer) {
 
 void Peers::deliver(Peer& peer, const Answer& answer) {
   if (answer.reference != 0) catalog_.set(peer.block.references[answer.slot], answer.reference);
-  if (answer.lease != 0) catalog_.set(peer.block.lease, answer.lease);
+  if (answer.opens_lease) {
+    // Only the daemon changes a closed lease, and an open one must be left alone.
+    if (const std::uint64_t word = peer.block.lease; (word & protocol::lease_closed) != 0) {
+      catalog_.set(peer.block.lease, word & ~protocol::lease_closed);
+    }
+  }
   protocol::Call& call = peer.block.calls[answer.ticket.call];
   call.reply = answer.reply;
   catalog_.set(call.answered, answer.ticket.number);

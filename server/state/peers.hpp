@@ -59,7 +59,7 @@ class Peers {
   void answer_error(Peer& peer, Ticket ticket, const Error& error);
   void answer_detail(Peer& peer, Ticket ticket, std::uint8_t error, std::string_view detail);
   // Delivers what a dead daemon's last commit owed, unless it had.
-  void redeliver(Answer answer);
+  void redeliver(const Answer& answer);
 
   // Reads every reference. A record that was unlisted or marked before the scan, and is not held
   // after it, cannot come to be held. May commit, so nothing may be staged.

@@ -68,7 +68,7 @@ struct Answer {
   wire::Reply reply;
   RecordId reference = 0;  // if set, written to reference `slot` before the reply
   std::uint32_t slot = 0;
-  std::uint64_t lease = 0;  // if set, becomes the client's lease
+  bool opens_lease = false;
 };
 
 struct RedoEntry {

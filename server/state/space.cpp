@@ -56,15 +56,15 @@ std::optional<Extent> Space::allocate(Peer& peer, std::uint64_t bytes) {
   return arena_.allocate(bytes);
 }
 
-void Space::answer_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes) {
+Answer Space::stage_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes) {
   const Extent tail{protocol::extent_for(extent.begin, bytes).end, extent.end};
   // Another thread of the client may have been given a lease while this Create waited.
-  std::optional<Extent> old_tail;
-  if (!tail.empty()) old_tail = protocol::unpack_lease(peer.block.lease.exchange(0));
-  peers_.answer(peer, {.ticket = ticket,
-                       .reply = wire::Reply(0, 0, extent.begin),
-                       .lease = tail.empty() ? 0 : protocol::pack_lease(tail)});
-  if (old_tail) take_back(peer, {*old_tail});
+  if (!tail.empty()) recall_lease(peer);
+  peer.grants.stage_add(extent);
+  if (!tail.empty()) {
+    catalog_.set(peer.block.lease, protocol::pack_lease(tail) | protocol::lease_closed);
+  }
+  return {.ticket = ticket, .reply = wire::Reply(0, 0, extent.begin), .opens_lease = !tail.empty()};
 }
 
 void Space::stage_abort(Peer& peer, UntrustedExtent extent) {
@@ -83,17 +83,16 @@ void Space::release_grants(Peer& peer) {
 
 void Space::recall_lease(Peer& peer) {
   if (peer.block.lease.load(std::memory_order_relaxed) == 0) return;
-  take_back(peer, {protocol::unpack_lease(peer.block.lease.exchange(0))});
-}
-
-void Space::take_back(Peer& peer, UntrustedExtent tail) {
-  if (!peer.grants.owns(tail)) return;
-  try {
-    stage_abort(peer, tail);
+  const UntrustedExtent tail{protocol::unpack_lease(peer.block.lease |= protocol::lease_closed)};
+  if (peer.grants.owns(tail)) {
+    try {
+      stage_abort(peer, tail);
+    } catch (const CatalogFull&) {
+      return catalog_.set(peer.block.lease, protocol::pack_lease(tail.claimed));
+    }
     catalog_.commit();
-  } catch (const CatalogFull&) {
-    peer.block.lease = protocol::pack_lease(tail.claimed);
   }
+  catalog_.set(peer.block.lease, 0);
 }
 
 void Space::gather() {

@@ -17,9 +17,12 @@ class Space {
   // peer's next lease. The caller grants or releases it. May commit, so nothing may be staged.
   std::optional<Extent> reserve(Peer& peer, std::uint64_t bytes);
 
-  // Answers a Create, once the extent is backed and staged among the peer's grants.
-  void answer_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes);
+  // Gives the peer a reserved extent whose pages are backed, and returns the answer to its Create.
+  // May commit first, so nothing may be staged. Throws CatalogFull.
+  Answer stage_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes);
 
+  // Takes back the unused part of a lease, even from a stopped client.
+  void recall_lease(Peer& peer);
   void stage_abort(Peer& peer, UntrustedExtent extent);
   void release_grants(Peer& peer);
 
@@ -38,8 +41,6 @@ class Space {
 
  private:
   std::optional<Extent> allocate(Peer& peer, std::uint64_t bytes);
-  void recall_lease(Peer& peer);
-  void take_back(Peer& peer, UntrustedExtent tail);
 
   Catalog& catalog_;
   Peers& peers_;

@@ -51,6 +51,9 @@ void Store::recover(const Options& options) {
 
   peers_.redeliver(owed);
   catalog_.finish();
+  for (Peer& peer : peers_) {
+    if ((peer.block.lease & protocol::lease_closed) != 0) space_.recall_lease(peer);
+  }
   // A seal and the answers to those who waited for it are separate commits.
   std::vector<RecordId> arrived;
   for (const RecordId id : waiters_.all()) {

@@ -91,18 +91,16 @@ void Store::create(Peer& peer, Ticket ticket, MessageReader& reader) {
   if (!extent && request.timeout_ns() == 0) throw space_.full(bytes);
   try {
     if (extent && space_.chunks().back(*extent)) {
-      peer.grants.stage_add(*extent);
-    } else {
-      const RecordId waiter = waiters_.stage_new(
-          {.ticket = ticket, .deadline = deadline_after(request.timeout_ns()), .bytes = bytes});
-      if (extent) reservations_.emplace(waiter, *extent);
-      return peers_.defer(peer, ticket);
+      return peers_.answer(peer, space_.stage_grant(peer, ticket, *extent, bytes));
     }
+    const RecordId waiter = waiters_.stage_new(
+        {.ticket = ticket, .deadline = deadline_after(request.timeout_ns()), .bytes = bytes});
+    if (extent) reservations_.emplace(waiter, *extent);
+    peers_.defer(peer, ticket);
   } catch (const Error&) {
     if (extent) arena_.release(*extent);
     throw;
   }
-  space_.answer_grant(peer, ticket, *extent, bytes);
 }
 
 void Store::seal(Peer& peer, Ticket ticket, MessageReader& reader) {

@@ -93,13 +93,13 @@ void Store::grant_when_backed(RecordId waiter) {
   const WaiterRecord& record = waiters_[waiter];
   Peer& peer = peers_[record.ticket.connection];
   try {
-    peer.grants.stage_add(extent);
+    const Answer answer = space_.stage_grant(peer, record.ticket, extent, record.bytes);
+    reservations_.erase(waiter);
+    waiters_.stage_end(waiter);
+    peers_.answer(peer, answer);
   } catch (const CatalogFull& error) {
-    return fail_waiter(waiter, error);
+    fail_waiter(waiter, error);
   }
-  reservations_.erase(waiter);
-  waiters_.stage_end(waiter);
-  space_.answer_grant(peer, record.ticket, extent, record.bytes);
 }
 
 void Store::expire(RecordId waiter) {

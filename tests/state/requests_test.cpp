@@ -1,0 +1,195 @@
+// Requests that the client library would never send, and shortages that are hard to arrange.
+
+#include <random>
+
+#include "client/layout.hpp"
+#include "tests/state/rig.hpp"
+#include "tests/support/catch.hpp"
+
+namespace tstore::test {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::chunk_bytes;
+using protocol::Request;
+
+constexpr std::uint64_t mebibyte = 1 << 20;
+
+Rig::Reply create(Rig& rig, Rig::Client& client, std::uint64_t bytes) {
+  return rig.call(client, Request<wire::Create>{{wire::Op::Create, bytes, 0}});
+}
+
+Rig::Reply seal(Rig& rig, Rig::Client& client, std::string_view key, std::uint64_t begin,
+                const Shape& shape, bool evictable = false) {
+  protocol::SealRequest request{.key = key, .begin = begin, .evictable = evictable};
+  detail::describe_lone(request, DType::u8, shape, shape[0]);
+  return rig.call(client, request);
+}
+
+Rig::Reply remove(Rig& rig, Rig::Client& client, std::string_view key) {
+  return rig.call(client, Request<wire::Remove>{wire::Remove(wire::Op::Remove, key.size()), key});
+}
+
+bool says(const Rig::Reply& reply, Errc code, std::string_view text) {
+  UNSCOPED_INFO(reply.detail);
+  return reply.error == code && reply.detail.find(text) != std::string::npos;
+}
+
+}  // namespace
+
+TEST_CASE("A seal or abort of bytes that the sender does not own is refused") {
+  Rig rig(mebibyte);
+  Rig::Client& owner = rig.connect();
+  Rig::Client& other = rig.connect();
+  const std::uint64_t begin = create(rig, owner, 100'000).value;
+  const Request<wire::Abort> abort{{wire::Op::Abort, begin, 100'000}};
+
+  CHECK(says(seal(rig, other, "a", begin, {100'000}), Errc::invalid, "outside this client's"));
+  CHECK(says(rig.call(other, abort), Errc::invalid, "outside this client's"));
+  CHECK(says(seal(rig, owner, "a", begin, {100'100}), Errc::invalid, "outside this client's"));
+  CHECK(says(seal(rig, owner, "a", begin + 1, {64}), Errc::invalid, "misaligned"));
+  CHECK(says(seal(rig, owner, "a", ~std::uint64_t{63}, {128}), Errc::invalid, "outside the arena"));
+
+  const Shape shape{1000};
+  std::array<protocol::SealRequest, 2> twins{
+      {{.key = "a", .begin = begin}, {.key = "b", .begin = begin}}};
+  for (auto& twin : twins) detail::describe_lone(twin, DType::u8, shape, 1000);
+  CHECK(says(rig.call(owner, protocol::SealBatch{twins}), Errc::invalid, "overlap"));
+
+  REQUIRE(!seal(rig, owner, "a", begin, {100'000}).error);
+  CHECK(says(seal(rig, owner, "b", begin, {100'000}), Errc::invalid, "already sealed"));
+  CHECK(says(rig.call(owner, abort), Errc::invalid, "already sealed"));
+  CHECK(rig.counts(owner).objects() == 1);
+  CHECK(rig.counts(owner).used_bytes() == 100'032);
+}
+
+TEST_CASE("A seal whose shape does not match its bytes is refused") {
+  Rig rig(mebibyte);
+  Rig::Client& client = rig.connect();
+  const std::uint64_t begin = create(rig, client, 1024).value;
+  CHECK(says(seal(rig, client, "a", begin, {1024, 2}), Errc::invalid, "needs 2048 bytes"));
+  CHECK(says(seal(rig, client, "a", begin, {1024, 1LL << 62, 4}), Errc::invalid, "overflows"));
+  CHECK(says(seal(rig, client, "a", begin, {1024, -1, -1}), Errc::invalid, "negative"));
+  CHECK(says(seal(rig, client, "", begin, {1024}), Errc::invalid, "1 to 1024 bytes"));
+  CHECK(says(seal(rig, client, std::string(1025, 'k'), begin, {1024}), Errc::invalid, "1025"));
+}
+
+TEST_CASE("Damaged requests are refused, or store something that is safe to read") {
+  Rig rig(mebibyte);
+  Rig::Client& client = rig.connect();
+  REQUIRE(!seal(rig, client, "kept", create(rig, client, 70'000).value, {70'000}).error);
+
+  detail::Layout layout(3);
+  layout.add("b", DType::f32, {2, 3}, 24);
+  layout.add("a", DType::string, {2}, 40);
+  layout.add("c", DType::u8, {}, 1);
+  layout.finish();
+  protocol::SealRequest bundle{.key = "bundle"};
+  layout.describe(bundle, {{"name", "value"}});
+
+  std::mt19937 random(1);
+  int accepted = 0;
+  int refused = 0;
+  for (int round = 0; round < 4000; ++round) {
+    Rig::Client& sender = rig.connect();
+    bundle.begin = create(rig, sender, bundle.bytes).value;
+    std::vector<std::byte> message(bundle.size());
+    bundle.write(message.data());
+    message[random() % message.size()] = std::byte(random() % 3 == 0 ? random() % 8 : random());
+    if (round % 8 == 0) message.resize(random() % (message.size() + 16));
+    const auto reply = Rig::reply(sender, rig.send_bytes(sender, message));
+    REQUIRE(reply);
+    ++(reply->error ? refused : accepted);
+
+    for (const ObjectInfo& info : client.reader.list_page("", 0).objects) {
+      if (info.key == "kept") continue;
+      const auto found = client.reader.find(info.key, client.hints);
+      const protocol::TensorTable table = protocol::tensors_of(client.link.record(found.id));
+      for (std::size_t i = 0; i < table.size(); ++i) {
+        expect(table[i].offset + table[i].bytes <= info.bytes, "a tensor is inside its payload");
+        expect(table.find(table[i].name) == i, "a tensor is found by its name");
+      }
+      client.references.release(found.slot);
+      remove(rig, client, info.key);
+    }
+    rig.disconnect(sender);
+  }
+  CHECK(accepted > 100);
+  CHECK(refused > 1000);
+  CHECK(rig.counts(client).objects() == 1);
+  CHECK(rig.counts(client).used_bytes() == 70'016);
+}
+
+TEST_CASE("Scribbled references, traces and leases cost the others nothing") {
+  Rig rig(mebibyte);
+  Rig::Client& client = rig.connect();
+  Rig::Client& scribbler = rig.connect();
+  REQUIRE(!seal(rig, client, "kept", create(rig, client, 600'000).value, {600'000}).error);
+  REQUIRE(!seal(rig, client, "cached", create(rig, client, 300'000).value, {300'000}, true).error);
+
+  std::mt19937 random(2);
+  const auto near_records = [&] { return protocol::heap_offset / 64 + random() % 4096; };
+  for (auto& entry : scribbler.block.trace) entry = random() % 2 == 0 ? near_records() : random();
+  for (std::size_t slot = 0; slot < 1000; ++slot) scribbler.block.references[slot] = random();
+  scribbler.block.traced = 1'000'000;
+  scribbler.block.reference_limit = UINT32_MAX;
+  scribbler.block.forks = 7;
+  scribbler.block.lease = protocol::pack_lease({0, 600'000 / 64 * 64});
+
+  CHECK(says(create(rig, client, 500'000), Errc::full, "no room"));
+  CHECK(create(rig, client, 400'000).value >= 600'000);
+  CHECK(client.reader.find("kept", client.hints).id != 0);
+  CHECK(client.reader.find("cached", client.hints).id == 0);
+}
+
+TEST_CASE("A create whose pages cannot be committed fails and leaves no trace") {
+  Rig rig(8 * chunk_bytes);
+  Rig::Client& client = rig.connect();
+  rig.commit_error = "no pages today";
+  CHECK(says(create(rig, client, 5 * chunk_bytes), Errc::full, "no pages today"));
+  CHECK(rig.counts(client).largest_free_bytes() == 8 * chunk_bytes);
+  rig.commit_error.clear();
+  CHECK(!create(rig, client, 8 * chunk_bytes).error);
+}
+
+TEST_CASE("Chunks that stay free are given back, unless a client has marked them") {
+  Rig rig(4 * chunk_bytes);
+  Rig::Client& client = rig.connect();
+  Rig::Client& marker = rig.connect();
+  REQUIRE(
+      !seal(rig, client, "a", create(rig, client, 4 * chunk_bytes).value, {4 * chunk_bytes}).error);
+  marker.block.marked_chunks[0] = 1 << 2;
+  for (int i = 0; i < 3; ++i) rig.pass_time(10s);
+  CHECK(rig.given_back.empty());
+
+  remove(rig, client, "a");
+  rig.pass_time(10s);
+  CHECK(rig.given_back.empty());
+  rig.pass_time(10s);
+  CHECK(rig.given_back == std::vector<protocol::Extent>{{chunk_bytes, 2 * chunk_bytes},
+                                                        {3 * chunk_bytes, 4 * chunk_bytes}});
+  rig.disconnect(marker);
+  for (int i = 0; i < 2; ++i) rig.pass_time(10s);
+  CHECK(rig.counts(client).committed_bytes() == chunk_bytes);
+}
+
+TEST_CASE("A full catalog refuses objects or evicts them, and can be emptied and used again") {
+  const bool evictable = GENERATE(false, true);
+  Rig rig(mebibyte, 2 * mebibyte);
+  Rig::Client& client = rig.connect();
+  int stored = 0;
+  Rig::Reply reply{};
+  for (; stored < 30'000 && !reply.error; ++stored) {
+    reply = seal(rig, client, std::to_string(stored), 0, {0}, evictable);
+  }
+  CHECK((evictable ? !reply.error : says(reply, Errc::full, "catalog")));
+  CHECK(rig.counts(client).objects() > 10'000);
+  CHECK(rig.counts(client).objects() < 30'000);
+  for (int i = 0; i < stored; ++i) remove(rig, client, std::to_string(i));
+  for (int i = 0; i < 1000; ++i) {
+    expect(!seal(rig, client, std::string(900, 'k') + std::to_string(i), 0, {0}).error,
+           "the pages of small records serve larger ones");
+  }
+}
+
+}  // namespace tstore::test

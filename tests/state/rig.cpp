@@ -1,0 +1,156 @@
+#include "tests/state/rig.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tstore::test {
+
+Rig::Client::Client(const os::Mapping& catalog, std::string name)
+    : link{-1, block, catalog.data(), catalog.size()}, name(std::move(name)) {
+  block.polled = 1;
+}
+
+Rig::Rig(std::uint64_t capacity, std::uint64_t heap_bytes)
+    : catalog_(protocol::heap_offset + heap_bytes) {
+  server::Catalog::format(catalog_.data(), capacity, 42, 1000);
+  reinterpret_cast<protocol::CatalogHeader*>(catalog_.data())->worker = 1;
+  settle();
+}
+
+void Rig::start() {
+  host_work_.clear();
+  for (Client& client : clients_) client.id = 0;
+  const auto block_of = [this](server::RecordId id) -> protocol::ConnectionBlock& {
+    const auto& record =
+        *reinterpret_cast<server::ConnectionRecord*>(catalog_.data() + id * protocol::cache_line);
+    const auto client = std::ranges::find(
+        clients_, std::string_view(record.name.data(), record.name_bytes), &Client::name);
+    expect(client != clients_.end(), "each connection in the catalog is a client's");
+    client->id = id;
+    return client->block;
+  };
+  const auto probe = [this] {
+    if (kills && kills()) throw Killed();
+  };
+  store_ = std::make_unique<server::Store>(
+      static_cast<Host&>(*this), std::span(catalog_.data(), catalog_.size()),
+      server::Store::Options{.block_of = block_of, .probe = probe});
+}
+
+void Rig::survive(const std::function<void()>& step) {
+  for (;;) {
+    try {
+      if (!store_) start();
+      return step();
+    } catch (const Killed&) {
+      store_.reset();
+      if (killed) killed();
+    }
+  }
+}
+
+void Rig::open(Client& client) {
+  if (client.id == 0) client.id = store_->open(client.block, client.name).id;
+  client.parent = nullptr;
+}
+
+void Rig::adopt(Client& client) {
+  if (client.parent == nullptr) return;
+  adopt(*client.parent);
+  survive([&] { open(client); });
+}
+
+Rig::Client& Rig::connect() {
+  Client& client = clients_.emplace_back(catalog_, std::to_string(++named_));
+  survive([&] { open(client); });
+  return client;
+}
+
+Rig::Client& Rig::fork(Client& parent) {
+  Client& child = clients_.emplace_back(catalog_, std::to_string(++named_));
+  const std::vector<protocol::RecordId> slots = parent.references.snapshot();
+  std::copy(slots.begin(), slots.end(), child.block.references.begin());
+  child.block.reference_limit = slots.size();
+  child.parent = &parent;
+  ++parent.block.forks;
+  return child;
+}
+
+void Rig::disconnect(Client& client) {
+  adopt(client);
+  survive([&] {
+    if (client.id == 0) return;
+    // The daemon reads a socket to its end before it sees it close.
+    adopt_children(store_->peer(client.id));
+    store_->close(store_->peer(client.id));
+  });
+  clients_.remove_if([&](const Client& other) { return &other == &client; });
+  settle();
+}
+
+Rig::Sent Rig::send_bytes(Client& client, std::span<const std::byte> message, std::uint32_t call) {
+  adopt(client);
+  protocol::RingEntry& entry = client.block.ring[++client.sent % protocol::ring_entries];
+  const bool fits = message.size() <= entry.body.size();
+  std::ranges::copy(message, fits ? entry.body.data() : client.block.parcel.data());
+  client.block.parcel_bytes = message.size();
+  entry.bytes = fits ? message.size() : protocol::RingEntry::in_parcel;
+  entry.call = call;
+  entry.number = client.sent;
+  settle();
+  return {client.sent, call};
+}
+
+void Rig::pass_time(std::chrono::nanoseconds time) {
+  now_ += time;
+  settle();
+}
+
+void Rig::settle() {
+  survive([&] {
+    do {
+      for (Client& client : clients_) {
+        while (client.id != 0 && server::Store::has_work(store_->peer(client.id))) {
+          expect(store_->serve(store_->peer(client.id)), "no client is expelled");
+        }
+      }
+      for (; !host_work_.empty(); host_work_.pop_front()) host_work_.front()();
+      store_->tick();
+    } while (!host_work_.empty() || store_->next_tick() <= now_);
+  });
+}
+
+std::optional<Rig::Reply> Rig::reply(const Client& client, Sent sent) {
+  const protocol::Call& call = client.block.calls[sent.call];
+  if (call.answered != sent.number) return std::nullopt;
+  Reply reply{std::nullopt, call.reply.value(), {call.detail.data(), call.reply.detail_bytes()}};
+  if (call.reply.error() != 0) reply.error = static_cast<Errc>(call.reply.error());
+  return reply;
+}
+
+wire::Counts Rig::counts(Client& client) {
+  const std::string detail =
+      call(client, protocol::Request<wire::Query>{{wire::Op::Stats, 0}}).detail;
+  wire::Counts counts;
+  expect(detail.size() == sizeof counts, "stats succeeds");
+  std::memcpy(static_cast<void*>(&counts), detail.data(), sizeof counts);
+  return counts;
+}
+
+void Rig::adopt_children(server::Peer& parent) {
+  for (Client& client : clients_) {
+    if (client.parent != nullptr && client.parent->id == parent.id) open(client);
+  }
+}
+
+void Rig::commit(server::Region region, std::vector<protocol::Extent> chunks) {
+  host_work_.emplace_back(
+      [this, region, chunks] { store_->committed(region, chunks, commit_error); });
+}
+
+void Rig::give_back(protocol::Extent chunk) {
+  given_back.push_back(chunk);
+  host_work_.emplace_back([this, chunk] { store_->given_back(chunk); });
+}
+
+}  // namespace tstore::test

@@ -1,0 +1,106 @@
+// The state machine in plain memory, with a hand-driven clock and clients that write its rings
+// directly. A probe can kill it at any store, and it is then rebuilt from the catalog.
+
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/catalog_reader.hpp"
+#include "server/state/store.hpp"
+
+namespace tstore::test {
+
+class Rig : server::Host {
+ public:
+  struct Client {
+    Client(const os::Mapping& catalog, std::string name);
+
+    os::Mapping memory{sizeof(protocol::ConnectionBlock)};
+    protocol::ConnectionBlock& block = *reinterpret_cast<protocol::ConnectionBlock*>(memory.data());
+    detail::Link link;
+    detail::References references{link};
+    detail::CatalogReader reader{link, references};
+    detail::ThreadHints hints;
+    std::string name;
+    Client* parent = nullptr;  // set until the daemon adopts it
+    server::RecordId id = 0;   // zero while the store does not have it
+    std::uint32_t sent = 0;
+  };
+
+  struct Sent {
+    std::uint32_t number;
+    std::uint32_t call;
+  };
+
+  struct Reply {
+    std::optional<Errc> error;
+    std::uint64_t value;
+    std::string detail;
+  };
+
+  explicit Rig(std::uint64_t capacity, std::uint64_t heap_bytes = std::uint64_t{64} << 20);
+
+  Client& connect();
+  Client& fork(Client& parent);
+  void disconnect(Client& client);
+
+  // Each lets the store run until it has nothing left to do.
+  Sent send_bytes(Client& client, std::span<const std::byte> message, std::uint32_t call = 0);
+  template <class Message>
+  Sent send(Client& client, const Message& message, std::uint32_t call = 0) {
+    std::vector<std::byte> bytes(message.size());
+    message.write(bytes.data());
+    return send_bytes(client, bytes, call);
+  }
+  void pass_time(std::chrono::nanoseconds time);
+  void settle();
+
+  static std::optional<Reply> reply(const Client& client, Sent sent);
+  // For a request that cannot wait.
+  template <class Message>
+  Reply call(Client& client, const Message& message) {
+    return reply(client, send(client, message)).value();
+  }
+  wire::Counts counts(Client& client);
+
+  std::function<bool()> kills;   // asked before each store
+  std::function<void()> killed;  // called while no daemon runs
+  std::string commit_error;      // how committing pages fails
+  std::vector<protocol::Extent> given_back;
+
+ private:
+  struct Killed {};
+
+  server::Clock::time_point now() override { return now_; }
+  void wake(const std::atomic<std::uint32_t>& /*futex*/) override {}
+  void adopt_children(server::Peer& parent) override;
+  void commit(server::Region region, std::vector<protocol::Extent> chunks) override;
+  void give_back(protocol::Extent chunk) override;
+
+  // Runs `step` until it gets through without a kill.
+  void survive(const std::function<void()>& step);
+  void start();
+  void open(Client& client);
+  void adopt(Client& client);
+
+  os::Mapping catalog_;
+  std::list<Client> clients_;
+  unsigned named_ = 0;
+  server::Clock::time_point now_;
+  std::deque<std::function<void()>> host_work_;
+  std::unique_ptr<server::Store> store_;
+};
+
+// Throws if a condition of the model does not hold. Catch's macros are too slow for its inner
+// loops.
+inline void expect(bool condition, const char* what) {
+  if (!condition) throw std::logic_error(std::string("expected that ") + what);
+}
+
+}  // namespace tstore::test
