@@ -77,10 +77,16 @@ std::string title(const Result& result) {
 }  // namespace
 
 std::string format_heading(const Machine& machine) {
-  return fmt::format("tsbench {}, {} build, {}\n{}, {} CPUs, {}, {}, load {:.1f}\n\n",
-                     TSTORE_VERSION, machine.build, machine.compiler, machine.cpu, machine.cpus,
-                     protocol::format_bytes(machine.memory_bytes), machine.kernel, machine.load) +
-         table_line("", "", "median", "p99", "rate", "samples", "ours is", "");
+  std::string text =
+      fmt::format("tsbench {}, {} build, {}\n{}, {} CPUs, {}, {}, load {:.1f}\n", TSTORE_VERSION,
+                  machine.build, machine.compiler, machine.cpu, machine.cpus,
+                  protocol::format_bytes(machine.memory_bytes), machine.kernel, machine.load);
+  // A floor that yields to a busy neighbour loses a whole time slice, which flatters the store.
+  if (machine.load > 0.75 * machine.cpus) {
+    text +=
+        "This machine was busy in the last minute. If it still is, no verdict can be trusted.\n";
+  }
+  return text + '\n' + table_line("", "", "median", "p99", "rate", "samples", "ours is", "");
 }
 
 std::string format_result(const Result& result) {

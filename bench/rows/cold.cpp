@@ -99,7 +99,7 @@ void add_cold_rows(std::vector<Row>& rows, bool quick) {
                   .moved_bytes = bytes,
                   .memory_bytes = 2 * bytes,
                   .warm_ups = 0,
-                  .rounds = 4,
+                  .rounds = 5,  // each contender goes first once
                   .contenders = contenders_for(
                       Timed::puts, {commit_and_memcpy_floor(), commit_and_stream_floor()},
                       with_size(time_first_put, bytes)),
