@@ -6,9 +6,10 @@ add_library(tsbench_harness STATIC
   harness/actor.cpp harness/machine.cpp harness/payloads.cpp harness/report_json.cpp
   harness/report_table.cpp harness/result.cpp harness/row.cpp harness/runner.cpp)
 target_link_libraries(tsbench_harness PUBLIC tstore_process)
+string(JOIN " " build_name "${CMAKE_BUILD_TYPE}" ${TSTORE_SANITIZE})
 target_compile_definitions(tsbench_harness PRIVATE
   TSBENCH_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
-  TSBENCH_BUILD="$<IF:$<BOOL:${TSTORE_SANITIZE}>,sanitizer,$<CONFIG>>")
+  TSBENCH_BUILD="${build_name}")
 
 add_executable(tsbench main.cpp
   floors/arena.cpp floors/bare_memory.cpp floors/copiers.cpp floors/look_up.cpp
