@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <fstream>
 #include <iostream>
+#include <thread>
 
 #include "examples/demo/gpu.hpp"
 #include "examples/demo/model.hpp"
@@ -80,14 +81,17 @@ void read(const std::string& socket, const Model& model) {
 #endif
 }
 
+// The signal that asked the demo to stop. Catching it lets the private folder be removed.
+volatile std::sig_atomic_t stop_signal = 0;
+
 int run_in_child(void (*role)(const std::string&, const Model&), const std::string& socket,
                  const Model& model) {
-  return os::Process([&] {
-           std::signal(SIGINT, SIG_DFL);
-           role(socket, model);
-           return 0;
-         })
-      .wait();
+  os::Process child([&] {
+    role(socket, model);
+    return 0;
+  });
+  while (stop_signal == 0 && child.running()) std::this_thread::sleep_for(10ms);
+  return stop_signal != 0 ? 128 + stop_signal : child.wait();
 }
 
 // The default capacity would refuse a checkpoint that fills most of the machine.
@@ -111,8 +115,9 @@ bool wait_until_serving(os::Process& daemon, const std::string& socket) {
 }
 
 int run(const Model& model) {
-  // Ctrl-C ends the children, and this process then lives to remove the folder.
-  std::signal(SIGINT, [](int) {});
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) {
+    std::signal(number, [](int caught) { stop_signal = caught; });
+  }
   const os::ScratchFolder folder;
   const std::string socket = folder / "socket";
   const std::filesystem::path log = folder / "log";
@@ -128,7 +133,7 @@ int run(const Model& model) {
     if (status == 0) status = run_in_child(read, socket, model);
   }
   daemon.signal(SIGTERM);
-  if (daemon.wait() != 0) {
+  if (daemon.wait() != 0 && stop_signal == 0) {
     std::cerr << "tensorstored failed:\n" << std::ifstream(log).rdbuf();
     return 1;
   }

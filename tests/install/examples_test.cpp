@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <csignal>
 #include <fstream>
 
@@ -28,19 +27,21 @@ void write_big_endian_fortran_npy(const std::filesystem::path& path) {
                       << "abcdefghijklmnopqrstuvwx";
 }
 
-// Also checks that the run left neither its daemon nor its folder.
+void check_nothing_is_left(const std::string& out) {
+  pid_t daemon = 0;
+  char socket[128] = {};
+  REQUIRE(std::sscanf(out.c_str(), "tensorstored (pid %d) is serving on %127s", &daemon, socket) ==
+          2);
+  CHECK(kill(daemon, 0) != 0);
+  CHECK(!exists(std::filesystem::path(socket).parent_path()));
+}
+
 std::string run_demo(const std::vector<std::string>& command) {
   const Output output = run(command);
   INFO(output.out << output.err);
   REQUIRE(output.status == 0);
   CHECK(says(output.out, "Every byte was verified"));
-
-  pid_t daemon = 0;
-  char socket[128] = {};
-  REQUIRE(std::sscanf(output.out.c_str(), "tensorstored (pid %d) is serving on %127s", &daemon,
-                      socket) == 2);
-  CHECK(kill(daemon, 0) != 0);
-  CHECK(!exists(std::filesystem::path(socket).parent_path()));
+  check_nothing_is_left(output.out);
   return output.out;
 }
 
@@ -57,6 +58,17 @@ TEST_CASE("the quickstart's reader waits for its writer") {
 
 TEST_CASE("the demo shares its sample model and leaves nothing behind") {
   CHECK(says(run_demo({TSTORE_DEMO_PATH}), "33 tensors"));
+}
+
+TEST_CASE("an interrupted demo leaves nothing behind") {
+  const os::ScratchFolder folder;
+  os::Process demo(std::vector<std::string>{TSTORE_DEMO_PATH}, folder / "out", folder / "err");
+  REQUIRE(eventually([&] { return says(read_file(folder / "out"), "/socket\n"); }));
+  demo.signal(SIGTERM);
+  // A test that was not scheduled for a while may find the demo already finished.
+  const int status = demo.wait();
+  CHECK((status == 128 + SIGTERM || says(read_file(folder / "out"), "Every byte was verified")));
+  check_nothing_is_left(read_file(folder / "out"));
 }
 
 #ifdef TSTORE_DRIVER_FOLDER
