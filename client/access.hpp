@@ -26,6 +26,7 @@ class ArenaPlace {
   ArenaPlace(Connection& connection, std::uint64_t offset) noexcept
       : connection_(&connection), offset_(offset) {}
 
+  Connection& connection() const noexcept { return *connection_; }
   std::uint64_t offset() const noexcept { return offset_; }
 
   // The arena's memfd, open for reading and writing, and its size: a multiple of 2 MiB. Chunks

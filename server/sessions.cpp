@@ -47,6 +47,7 @@ Sessions::Sessions(boost::asio::io_context& io, os::Descriptor listener, Memory 
     : io_(io),
       listener_(io, listener.release()),
       accept_retry_(io),
+      parking_(io),
       memory_(memory),
       store_(store),
       poller_(poller),
@@ -69,9 +70,8 @@ void Sessions::await_connections() {
 }
 
 void Sessions::admit(os::Descriptor socket) {
-  const int number = socket.get();
   try {
-    const uid_t user = protocol::peer_credentials(number).uid;
+    const uid_t user = protocol::peer_credentials(socket.get()).uid;
     if (user != geteuid() && user != 0) {
       fail(Errc::denied, "this store admits only user {}, and you are user {}", geteuid(), user);
     }
@@ -81,19 +81,20 @@ void Sessions::admit(os::Descriptor socket) {
            "the daemon is at its limit of {} clients, which follows from its limit on open files",
            descriptor_limit_ * 3 / 4);
     }
-    await_messages(make_session(std::move(socket)));
+    await_messages(make_session(socket));
   } catch (const Error& error) {
-    if (socket) protocol::send_refusal(number, error.code(), error.what());
+    protocol::send_refusal(socket.get(), error.code(), error.what());
     log_warning(std::string("refused a client: ") + error.what());
   }
 }
 
-Sessions::Handle Sessions::make_session(os::Descriptor socket) {
+Sessions::Handle Sessions::make_session(os::Descriptor& socket) {
   auto session = std::make_shared<Session>(io_);
-  error_code error;
-  if (socket) session->socket.assign(socket.get(), error);
-  if (error) fail(Errc::unavailable, "cannot watch a socket: {}", error.message());
-  if (socket.release() >= 0) ++descriptors_;
+  if (error_code error; session->socket.assign(socket.get(), error)) {
+    fail(Errc::unavailable, "cannot watch a socket: {}", error.message());
+  }
+  socket.release();
+  ++descriptors_;
   return session;
 }
 
@@ -186,13 +187,18 @@ void Sessions::adopt_child(Session& parent) {
     fail(Errc::invalid, "a child's descriptor is not a Unix socket");
   }
 
-  const bool watched = descriptors_ < descriptor_limit_;
-  const Handle child = make_session(watched ? std::move(socket) : os::Descriptor());
-  if (watched) await_messages(child);
+  if (descriptors_ < descriptor_limit_) {
+    const Handle child = make_session(socket);
+    await_messages(child);
+    return open_peer(child, block, parent.peer->name());
+  }
+  // The child cannot be served, but what it inherited must still be kept while it lives.
+  const Handle child = std::make_shared<Session>(io_);
   open_peer(child, block, parent.peer->name());
-  // With no socket its end cannot be seen, so what it inherited must be kept for good.
-  if (!watched)
-    refuse(*child, Error(Errc::unavailable, "the daemon is at its limit on open files"));
+  refuse(*child, Error(Errc::unavailable, "the daemon is at its limit on open files"));
+  if (!parking_.park(socket, [this, child] { close(*child); })) {
+    log_error("cannot watch for that client's end; what it holds is kept until the daemon stops");
+  }
 }
 
 void Sessions::adopt_children(Peer& parent) {

@@ -13,6 +13,7 @@
 #include <unordered_map>
 
 #include "protocol/channel.hpp"
+#include "server/parking.hpp"
 #include "server/poller.hpp"
 
 namespace tstore::server {
@@ -37,7 +38,8 @@ class Sessions {
 
   void await_connections();
   void admit(os::Descriptor socket);
-  Handle make_session(os::Descriptor socket);
+  // Takes the socket, unless it throws.
+  Handle make_session(os::Descriptor& socket);
   void open_peer(const Handle& session, const os::Descriptor& block, std::string_view name);
 
   void await_messages(const Handle& session);
@@ -54,6 +56,7 @@ class Sessions {
   boost::asio::io_context& io_;
   boost::asio::posix::stream_descriptor listener_;
   boost::asio::steady_timer accept_retry_;
+  Parking parking_;
   Memory memory_;
   Store& store_;
   Poller& poller_;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -20,6 +21,13 @@ constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 }  // namespace
 
 Descriptor make_shared_memory(const char* name, std::uint64_t bytes) {
+  // Past this limit ftruncate raises a signal that kills.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
+    protocol::fail(Errc::unavailable,
+                   "cannot create {} of sparse shared memory: this process limits files to {}; "
+                   "raise that with ulimit -f",
+                   protocol::format_bytes(bytes), protocol::format_bytes(limit.rlim_cur));
+  }
   Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, size_seals) != 0) {

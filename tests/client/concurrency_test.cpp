@@ -1,0 +1,117 @@
+#include <atomic>
+#include <future>
+#include <random>
+
+#include "tests/client/processes.hpp"
+#include "tests/client/traffic.hpp"
+
+namespace tstore::test {
+
+TEST_CASE("One thread blocks in get while many use the same client") {
+  const int threads = GENERATE(8, 48);  // the second is more than the ring has entries
+  const Daemon daemon("8MiB");
+  const Client client = daemon.connect();
+  auto blocked =
+      std::async(std::launch::async, [&] { return client.get("last", {.timeout = forever}); });
+  std::vector<std::future<int>> workers(threads);
+  for (int seed = 0; seed < threads; ++seed) {
+    workers[seed] =
+        std::async(std::launch::async, make_traffic, std::ref(client), seed, 24'000 / threads);
+  }
+  int verified = 0;
+  for (auto& worker : workers) verified += worker.get();
+  CHECK(verified > 1000);
+  put_pattern(client, "last", 10, 1);
+  CHECK(has_pattern(blocked.get().payload(), 1));
+  CHECK(empties(client));
+}
+
+TEST_CASE("Processes that share keys under eviction never read a wrong byte, also on one core") {
+  const bool one_core = GENERATE(false, true);
+  const Daemon daemon(
+      "512KiB", {},
+      one_core ? std::vector<std::string>{"taskset", "-c", std::to_string(sched_getcpu())}
+               : std::vector<std::string>{});
+  const Client client = daemon.connect();
+  cpu_set_t cpus;
+  REQUIRE(sched_getaffinity(pid_t(client.stats().worker_pid), sizeof cpus, &cpus) == 0);
+  std::vector<os::Process> workers;
+  workers.reserve(6);
+  for (int seed = 0; seed < 6; ++seed) {
+    workers.emplace_back([&] {
+      ENSURE(sched_setaffinity(0, sizeof cpus, &cpus) == 0);
+      return make_traffic(daemon.connect(), seed, 5000) > 100 ? 0 : 2;
+    });
+  }
+  for (os::Process& worker : workers) CHECK(worker.wait() == 0);
+  CHECK(empties(client));
+}
+
+TEST_CASE("A held object never looks missing while eviction considers it") {
+  const Daemon daemon("1MiB");
+  const Client client = daemon.connect();
+  put_pattern(client, "held", mebibyte, 1, {.evictable = true});
+  const Object held = client.get("held");
+  os::Process evictor([&] {
+    for (int i = 0; i < 3000; ++i) {
+      ENSURE(mismatch([&] { client.create("x", DType::u8, {1}); }, Errc::full, "") == "-");
+    }
+    return 0;
+  });
+  for (int round = 0; evictor.running(); ++round) {
+    ENSURE(client.contains("held") && client.get("held").version() == held.version());
+    ENSURE(round % 16 != 0 || client.list().size() == 1);
+  }
+  CHECK(evictor.wait() == 0);
+}
+
+TEST_CASE("Readers miss nothing while the index grows, and see batches whole") {
+  const Daemon daemon;
+  const Client client = daemon.connect();
+  const TensorView empty{nullptr, DType::u8, {0}};
+  const auto key = [](int batch, int item) {
+    return std::to_string(batch) + "/" + std::to_string(item);
+  };
+  constexpr int batches = sanitized ? 300 : 3000;
+  os::Process writer([&] {
+    std::vector<std::string> keys(100);
+    for (int batch = 0; batch < batches; ++batch) {
+      std::vector<PutItem> items;
+      items.reserve(100);
+      for (int item = 0; item < 100; ++item)
+        items.emplace_back(keys[item] = key(batch, item), empty);
+      client.put_many(items);
+    }
+    return 0;
+  });
+  std::mt19937 random(1);
+  for (int seen = 0; seen < batches;) {
+    if (client.contains(key(seen, 0))) ENSURE(client.contains(key(seen++, 99)));
+    ENSURE(seen == 0 || client.contains(key(int(random() % seen), int(random() % 100))));
+  }
+  CHECK(writer.wait() == 0);
+}
+
+TEST_CASE("Handles are shared and released on any thread while the client closes") {
+  const Daemon daemon;
+  const Client observer = daemon.connect();
+  put_pattern(observer, "x", 100, 1);
+  for (int round = 0; round < 30; ++round) {
+    Client client = daemon.connect();
+    Object first = client.get("x");
+    std::vector<std::future<void>> users(4);
+    for (auto& user : users) {
+      user = std::async(std::launch::async, [&client, held = first.share()]() mutable {
+        while (mismatch([&] { held = client.get("x").share(); }, Errc::closed, "") != "-") continue;
+        ENSURE(has_pattern(held.share().payload(), 1));
+        held.release();
+      });
+    }
+    first.release();
+    client.close();
+    for (auto& user : users) user.get();
+  }
+  CHECK(eventually([&] { return observer.stats().clients == 1; }));
+}
+
+}  // namespace tstore::test
