@@ -90,9 +90,8 @@ void add_warm_rows(std::vector<Row>& rows, const std::string& what, const Tensor
 }  // namespace
 
 void add_gpu_rows(std::vector<Row>& rows, bool quick) {
-  const std::uint64_t large = quick ? 20 * mib : gib;
-  for (const std::uint64_t bytes : {4 * kib, mib, 16 * mib, large}) {
-    add_warm_rows(rows, size_name(bytes), {bytes});
+  for (const std::uint64_t bytes : {4 * kib, mib, 16 * mib, gib}) {
+    if (!quick || bytes <= mib) add_warm_rows(rows, size_name(bytes), {bytes});
   }
 
   const std::uint64_t divisor = quick ? 64 : 1;
@@ -100,6 +99,7 @@ void add_gpu_rows(std::vector<Row>& rows, bool quick) {
   add_warm_rows(rows, "gpt2" + shaped, checkpoint(gpt2_elements(), divisor));
   add_warm_rows(rows, "resnet50" + shaped, checkpoint(resnet50_elements(), divisor));
 
+  const std::uint64_t large = quick ? 18 * mib : gib;
   rows.push_back(gpu_row("upload/" + size_name(large) + "/new-process",
                          "the first copy of a process whose context is ready",
                          GpuWork::first_upload, {large}, faster(4, pageable)));

@@ -22,8 +22,8 @@ class Progress : public std::enable_shared_from_this<Progress> {
   Path path() const noexcept { return path_; }
   bool finished() const noexcept { return finished_.load(std::memory_order_acquire); }
 
-  // Asks the GPU, and finishes the transfer on this thread if it can.
-  bool poll();
+  // Both ask the GPU and finish the transfer on this thread if they can, but only wait() seals.
+  bool done();
   Version wait(Timeout timeout);
   void then(std::function<void(Transfer)> callback);
 

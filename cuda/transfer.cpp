@@ -31,15 +31,17 @@ Progress& require(const std::shared_ptr<Progress>& progress) {
 
 }  // namespace
 
-bool Progress::poll() {
+bool Progress::done() {
   if (finished()) return true;
-  if (const std::shared_ptr<Lane> lane = lane_.lock()) lane->retire_up_to(*this);
+  if (const std::shared_ptr<Lane> lane = lane_.lock()) lane->retire_promptly();
   return finished();
 }
 
 Version Progress::wait(Timeout timeout) {
   const auto start = std::chrono::steady_clock::now();
-  while (!poll()) {
+  while (!finished()) {
+    if (const std::shared_ptr<Lane> lane = lane_.lock()) lane->retire_up_to(*this);
+    if (finished()) break;
     const Timeout waited = std::chrono::steady_clock::now() - start;
     if (waited >= timeout) {
       protocol::fail(Errc::timeout, "the transfer is still on its stream; wait for it again");
@@ -81,7 +83,7 @@ void Progress::call_later(std::function<void(Transfer)> callback) {
 
 Version Transfer::wait(Timeout timeout) const { return require(progress_).wait(timeout); }
 
-bool Transfer::done() const { return require(progress_).poll(); }
+bool Transfer::done() const { return require(progress_).done(); }
 
 void Transfer::then(std::function<void(Transfer)> callback) const {
   Progress& progress = require(progress_);

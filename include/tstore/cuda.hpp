@@ -55,7 +55,7 @@ class TSTORE_API Transfer {
   // that was copied or made. Throws what made the transfer fail; or `timeout`, and it carries on.
   Version wait(Timeout timeout = forever) const;
 
-  // Whether wait() would return or throw at once.
+  // Whether wait() would return or throw at once. Never blocks.
   bool done() const;
 
   // Calls `callback` once the transfer is done, on a thread of the library, with a handle whose

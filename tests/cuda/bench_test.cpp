@@ -5,7 +5,7 @@
 namespace tstore::test {
 namespace {
 
-constexpr std::size_t rows = 13;
+constexpr std::size_t rows = 9;
 constexpr std::size_t contenders = 4;
 
 std::size_t count(std::string_view text, std::string_view part) {

@@ -124,6 +124,7 @@ TEST_CASE("A seal that waits for a stopped daemon holds up no other stream", "[g
   rig.daemon.process().signal(SIGSTOP);
   stall.resume();
   rig.stream.synchronize();
+  CHECK_FALSE(down.done());
   for (int round = 0; round < 3; ++round) {
     CHECK(outcome_of(cuda::copy_to_device(object, buffer.data(), other)).get() == object.version());
   }
