@@ -132,9 +132,9 @@ TEST_CASE("the caller's options apply, and its metadata wins over the file's") {
   CHECK(store.client.get("m").metadata() == Metadata{{"a", "file"}, {"b", "mine"}});
 }
 
-TEST_CASE("a checkpoint of 200000 tensors loads") {
+TEST_CASE("a checkpoint with very many tensors loads") {
   const Store store;
-  constexpr std::size_t count = 200'000;
+  constexpr std::size_t count = TSTORE_MANY_TENSORS;
   const std::string data = text_of(pattern(3 * count, 6));
   std::string header = "{";
   for (std::size_t at = 0; at < count; ++at) {
@@ -147,7 +147,7 @@ TEST_CASE("a checkpoint of 200000 tensors loads") {
   std::string joined;
   for (const Tensor& tensor : object.tensors()) joined += text_of(tensor.bytes());
   CHECK((joined == data));
-  CHECK(object.tensor_at(count - 1).name() == "layer.199999");
+  CHECK(object.tensor_at(count - 1).name() == "layer." + std::to_string(count - 1));
 }
 
 TEST_CASE("shards join into one object that loses no tensor and no metadata") {
