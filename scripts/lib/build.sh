@@ -24,10 +24,10 @@ configure() {
 # As configure, but where CMake finds no CUDA Toolkit it gets cuda.h from NVIDIA's wheel.
 configure_with_cuda() {
   configure "$@"
-  grep -q '^TSTORE_CUDA_INCLUDE_DIR:.*NOTFOUND$' "$tstore_checkout/build/$2/CMakeCache.txt" ||
-    return 0
+  local header cache=$tstore_checkout/build/$2/CMakeCache.txt
+  grep -q '^TSTORE_CUDA_INCLUDE_DIR:.*NOTFOUND$' "$cache" || return 0
+  if grep -q '^TSTORE_CUDA:BOOL=OFF$' "$cache"; then return; fi
   need_venv cuda "$tstore_checkout/scripts/requirements/cuda.txt" --no-deps
-  local header
   header=$(find "$tstore_deps/cuda" -name cuda.h -print -quit)
   configure "$@" -DTSTORE_CUDA_INCLUDE_DIR="${header%/*}"
 }
