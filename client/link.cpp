@@ -12,8 +12,8 @@ void Link::fail_unserved() const {
   }
   protocol::fail(
       Errc::unavailable,
-      "the daemon does not serve this connection: it broke the protocol, or a fork found "
-      "the daemon or this process short of open files. Connect again");
+      "the daemon does not serve this connection: it broke the protocol, its socket was closed, or "
+      "a fork found the daemon or this process short of open files. Connect again");
 }
 
 void Link::ring() const noexcept {

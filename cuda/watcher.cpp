@@ -43,8 +43,11 @@ class Watcher {
     check(driver().stream_get_id(stream, &id), "identify the stream");
     const std::lock_guard lock(mutex_);
     const Key key{&context, id};
-    if (const auto found = lanes_.find(key); found != lanes_.end()) return found->second;
-    return lanes_.emplace(key, std::make_shared<Lane>(context)).first->second;
+    auto found = lanes_.find(key);
+    if (found == lanes_.end())
+      found = lanes_.emplace(key, Watched{std::make_shared<Lane>(context)}).first;
+    found->second.asked_for = true;
+    return found->second.lane;
   }
 
   void notice_submission() {
@@ -57,6 +60,11 @@ class Watcher {
 
  private:
   using Key = std::pair<const Context*, unsigned long long>;
+
+  struct Watched {
+    std::shared_ptr<Lane> lane;
+    bool asked_for = false;  // since the last poll
+  };
 
   void watch() {
     Clock::time_point last_activity;
@@ -79,12 +87,13 @@ class Watcher {
     const ExitDelay delay;
     if (!delay) return false;
     for (auto entry = lanes_.begin(); entry != lanes_.end();) {
-      Lane& lane = *entry->second;
+      Lane& lane = *entry->second.lane;
       lock.unlock();
       const bool retired = lane.retire_promptly();
       lock.lock();
       active_ |= retired;
-      const bool unused = !active_ && entry->second.use_count() == 1 && lane.empty();
+      const bool unused = !std::exchange(entry->second.asked_for, false) &&
+                          entry->second.lane.use_count() == 1 && lane.empty();
       entry = unused ? lanes_.erase(entry) : std::next(entry);
     }
     return true;
@@ -92,7 +101,7 @@ class Watcher {
 
   std::mutex mutex_;
   std::condition_variable woken_;
-  std::map<Key, std::shared_ptr<Lane>> lanes_;
+  std::map<Key, Watched> lanes_;
   bool active_ = false;
   bool drowsy_ = false;
 };

@@ -37,6 +37,7 @@ struct Extent {
   constexpr std::uint64_t size() const { return end - begin; }
   constexpr bool empty() const { return begin == end; }
   constexpr bool contains(Extent other) const { return begin <= other.begin && other.end <= end; }
+  constexpr bool overlaps(Extent other) const { return begin < other.end && other.begin < end; }
   friend constexpr bool operator==(Extent, Extent) = default;
 };
 

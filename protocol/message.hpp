@@ -30,8 +30,7 @@ struct Request {
 
   std::size_t size() const noexcept { return sizeof head + padded(key.size()); }
   std::byte* write(std::byte* out) const noexcept {
-    out = append(out, &head, sizeof head);
-    return key.data() == nullptr ? out : append(out, key.data(), key.size());
+    return append(append(out, &head, sizeof head), key.data(), key.size());
   }
 };
 

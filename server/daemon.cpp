@@ -98,6 +98,8 @@ class Daemon final : Host {
   void wake(const std::atomic<std::uint32_t>& futex) override { os::futex_wake(futex); }
   void adopt_children(Peer& parent) override { sessions_.adopt_children(parent); }
 
+  std::string shortage(std::uint64_t bytes) override { return limits_.shortage(bytes); }
+
   void commit(Region region, std::vector<Extent> chunks) override {
     const auto done = [this, region](const std::vector<Extent>& all, const std::string& error) {
       const auto report = [this, region, all, error] {

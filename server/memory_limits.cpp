@@ -74,6 +74,15 @@ MemoryLimits::Bound MemoryLimits::headroom() const {
   return least;
 }
 
+std::string MemoryLimits::shortage(std::uint64_t bytes) const {
+  // Left for the heaps and page tables of the daemon and its neighbours.
+  constexpr std::uint64_t margin = std::uint64_t{16} << 20;
+  const Bound room = headroom();
+  if (room.bytes >= bytes + margin) return {};
+  return room.source + " has only " + protocol::format_bytes(room.bytes) +
+         " left; free some, or raise its limit";
+}
+
 std::uint64_t MemoryLimits::choose_capacity(std::optional<std::uint64_t> asked) const {
   const std::uint64_t most = std::min(limit_.bytes, protocol::max_capacity_bytes);
   if (!asked) return most / 2 / protocol::granule * protocol::granule;

@@ -24,6 +24,9 @@ class MemoryLimits {
   // What could be taken now without reclaiming more than file cache. Thread-safe.
   Bound headroom() const;
 
+  // Why this much cannot be taken now, with a margin; empty if it can. Thread-safe.
+  std::string shortage(std::uint64_t bytes) const;
+
   // The capacity asked for, or by default half of the limit. Throws `invalid` if it cannot be had.
   std::uint64_t choose_capacity(std::optional<std::uint64_t> asked) const;
 

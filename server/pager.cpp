@@ -10,7 +10,6 @@
 #include <system_error>
 
 #include "protocol/os/cpus.hpp"
-#include "protocol/text.hpp"
 
 namespace tstore::server {
 namespace {
@@ -19,9 +18,6 @@ using protocol::Extent;
 using protocol::huge_page_bytes;
 
 constexpr int madvise_collapse = 25;  // Linux 6.1; older C libraries lack the name
-
-// Left for the heaps and page tables of the daemon and its neighbours.
-constexpr std::uint64_t spare_bytes = std::uint64_t{16} << 20;
 
 Extent whole_pages(Extent chunk) {
   return {chunk.begin, protocol::round_up(chunk.end, huge_page_bytes)};
@@ -58,7 +54,7 @@ struct Pager::Job {
 };
 
 Pager::Pager(const MemoryLimits& limits)
-    : limits_(limits), pool_(std::min(os::allowed_cpus(), 8U)) {}
+    : limits_(limits), threads_(std::min(os::allowed_cpus(), 8U)), pool_(threads_) {}
 
 Pager::~Pager() {
   pool_.stop();
@@ -69,13 +65,19 @@ void Pager::commit(const SharedRegion& region, Extents chunks,
                    std::function<void(const Extents&, const std::string&)> done) {
   const std::shared_ptr<Job> job(new Job{region, std::move(chunks), std::move(done)});
   for (const Extent chunk : job->chunks) job->bytes_to_start += whole_pages(chunk).size();
-  for (std::size_t i = 0; i < job->chunks.size(); ++i) {
-    boost::asio::post(pool_, [this, job] { commit_next(*job); });
-  }
+  for (std::size_t i = 0; i < std::min(job->chunks.size(), threads_); ++i) take_turn(job);
 }
 
-void Pager::commit_next(Job& job) {
+// A job goes to the back of the queue after each chunk, so a large one does not hold up the rest.
+void Pager::take_turn(const std::shared_ptr<Job>& job) {
+  boost::asio::post(pool_, [this, job] {
+    if (commit_next(*job)) take_turn(job);
+  });
+}
+
+bool Pager::commit_next(Job& job) {
   std::unique_lock lock(job.mutex);
+  if (job.started == job.chunks.size()) return false;
   const Extent chunk = whole_pages(job.chunks[job.started++]);
   if (job.error.empty()) {
     // The whole job must fit, so that one which cannot is refused before it takes anything.
@@ -83,18 +85,14 @@ void Pager::commit_next(Job& job) {
     job.bytes_to_start -= chunk.size();
     lock.unlock();
 
-    std::string error;
-    if (const MemoryLimits::Bound room = limits_.headroom(); room.bytes < needed + spare_bytes) {
-      error = room.source + " has only " + protocol::format_bytes(room.bytes) +
-              " left; free some, or raise its limit";
-    } else if (!back(job.region, chunk)) {
-      error = std::generic_category().message(errno);
-    }
+    std::string error = limits_.shortage(needed);
+    if (error.empty() && !back(job.region, chunk)) error = std::generic_category().message(errno);
     in_progress_ -= chunk.size();
     lock.lock();
     if (!error.empty()) job.error = error;
   }
   if (++job.finished == job.chunks.size()) job.done(job.chunks, job.error);
+  return true;
 }
 
 void Pager::give_back(const SharedRegion& region, Extents chunks, std::function<void()> done) {

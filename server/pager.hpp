@@ -3,6 +3,7 @@
 #include <atomic>
 #include <boost/asio/thread_pool.hpp>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -28,10 +29,13 @@ class Pager {
  private:
   struct Job;
 
-  void commit_next(Job& job);
+  void take_turn(const std::shared_ptr<Job>& job);
+  // False if every chunk had been started.
+  bool commit_next(Job& job);
 
   const MemoryLimits& limits_;
   std::atomic<std::uint64_t> in_progress_{0};  // bytes that the headroom may not show yet
+  std::size_t threads_;
   boost::asio::thread_pool pool_;
 };
 

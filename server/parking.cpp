@@ -1,5 +1,6 @@
 #include "server/parking.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -18,28 +19,34 @@ Parking::Parking(boost::asio::io_context& io) : timer_(io) {
   exit_ = os::Descriptor(pair[1]);
 }
 
-bool Parking::park(const os::Descriptor& socket, std::function<void()> ended) {
+bool Parking::park(const os::Descriptor& socket, Ended ended) {
   if (!protocol::send_watch_exit(entrance_.get(), socket.get())) return false;
   parked_.push_back(std::move(ended));
+  if (parked_.size() == 1) await_inspection();
+  return true;
+}
+
+void Parking::await_inspection() {
   timer_.expires_after(std::chrono::milliseconds(200));
   timer_.async_wait([this](const boost::system::error_code& error) {
     if (!error) inspect();
   });
-  return true;
 }
 
 void Parking::inspect() {
-  for (std::function<void()>& ended : std::exchange(parked_, {})) {
+  for (std::size_t left = parked_.size(); left > 0; --left) {
+    // A socket that is received with no descriptor free is lost.
+    if (!os::Descriptor(fcntl(exit_.get(), F_DUPFD_CLOEXEC, 0))) break;
     inbox_.receive(exit_.get());
     inbox_.next();
+    Ended ended = std::move(parked_.front());
+    parked_.pop_front();
     if (!inbox_.has_descriptors()) continue;
-    const os::Descriptor socket = inbox_.take_descriptor();
-    if (pollfd state{.fd = socket.get()}; poll(&state, 1, 0) == 1) {
-      ended();
-    } else {
-      park(socket, std::move(ended));
-    }
+    os::Descriptor socket = inbox_.take_descriptor();
+    pollfd state{.fd = socket.get()};
+    if (poll(&state, 1, 0) != 1 || !ended(socket)) park(socket, std::move(ended));
   }
+  if (!parked_.empty()) await_inspection();
 }
 
 }  // namespace tstore::server

@@ -15,17 +15,21 @@ class Parking {
  public:
   explicit Parking(boost::asio::io_context& io);
 
+  // Takes a socket whose peer has closed, or returns false to leave it parked.
+  using Ended = std::function<bool(os::Descriptor&)>;
+
   // False if even this is full. `ended` is then never called.
-  bool park(const os::Descriptor& socket, std::function<void()> ended);
+  bool park(const os::Descriptor& socket, Ended ended);
 
  private:
+  void await_inspection();
   void inspect();
 
   boost::asio::steady_timer timer_;
   os::Descriptor entrance_;
   os::Descriptor exit_;
   protocol::Inbox inbox_;
-  std::deque<std::function<void()>> parked_;
+  std::deque<Ended> parked_;
 };
 
 }  // namespace tstore::server

@@ -17,6 +17,19 @@ using boost::asio::posix::stream_descriptor;
 using boost::system::error_code;
 using protocol::fail;
 
+// More reads than a socket holds messages, and yet a bound on a flood.
+constexpr unsigned all_messages = 4096;
+
+constexpr std::size_t block_bytes = sizeof(protocol::ConnectionBlock);
+
+os::Descriptor take_block(protocol::Inbox& inbox) {
+  os::Descriptor block = inbox.take_descriptor();
+  if (!os::is_shared_memory(block.get(), block_bytes)) {
+    fail(Errc::invalid, "a connection block is not a size-sealed memfd of {} bytes", block_bytes);
+  }
+  return block;
+}
+
 // The descriptors that clients may take up, after the daemon's own.
 std::size_t raise_descriptor_limit() {
   constexpr rlim_t own = 32;
@@ -39,7 +52,10 @@ struct Sessions::Session {
   protocol::Inbox inbox;
   os::Mapping block;
   Peer* peer = nullptr;  // null until the handshake
-  bool refused = false;
+  bool refused = false;  // no longer served
+  bool garbled = false;  // its messages can no longer be read
+  bool ended = false;    // its socket has closed
+  bool blind = false;    // it may hold references that the store cannot see
 };
 
 Sessions::Sessions(boost::asio::io_context& io, os::Descriptor listener, Memory memory,
@@ -81,46 +97,40 @@ void Sessions::admit(os::Descriptor socket) {
            "the daemon is at its limit of {} clients, which follows from its limit on open files",
            descriptor_limit_ * 3 / 4);
     }
-    await_messages(make_session(socket));
+    if (!watch(std::make_shared<Session>(io_), socket)) {
+      fail(Errc::unavailable, "the daemon cannot watch another socket");
+    }
   } catch (const Error& error) {
     protocol::send_refusal(socket.get(), error.code(), error.what());
     log_warning(std::string("refused a client: ") + error.what());
   }
 }
 
-Sessions::Handle Sessions::make_session(os::Descriptor& socket) {
-  auto session = std::make_shared<Session>(io_);
-  if (error_code error; session->socket.assign(socket.get(), error)) {
-    fail(Errc::unavailable, "cannot watch a socket: {}", error.message());
-  }
+bool Sessions::watch(const Handle& session, os::Descriptor& socket) {
+  if (error_code error; session->socket.assign(socket.get(), error)) return false;
   socket.release();
   ++descriptors_;
-  return session;
+  await_messages(session);
+  return true;
 }
 
 void Sessions::open_peer(const Handle& session, const os::Descriptor& block,
                          std::string_view name) {
-  constexpr std::size_t bytes = sizeof(protocol::ConnectionBlock);
-  if (!os::is_shared_memory(block.get(), bytes)) {
-    fail(Errc::invalid, "a connection block is not a size-sealed memfd of {} bytes", bytes);
-  }
-  session->block = os::Mapping(block.get(), bytes, os::Protection::writable);
+  session->block = os::Mapping(block.get(), block_bytes, os::Protection::writable);
   session->peer =
       &store_.open(*reinterpret_cast<protocol::ConnectionBlock*>(session->block.data()), name);
   by_peer_.emplace(session->peer, session);
 }
 
 void Sessions::await_messages(const Handle& session) {
-  session->socket.async_wait(stream_descriptor::wait_read,
-                             [this, session](const error_code& error) {
-                               if (error == boost::asio::error::operation_aborted) return;
-                               // Most often this is the doorbell, and the answer should not wait
-                               // for it to be read.
-                               if (session->peer != nullptr && !session->refused)
-                                 poller_.serve(*session->peer);
-                               if (error || !read_messages(session, 16)) return end(session);
-                               await_messages(session);
-                             });
+  const auto readable = [this, session](const error_code& error) {
+    if (session->ended) return;
+    // Most often this is the doorbell, and the answer should not wait for it to be read.
+    if (session->peer != nullptr && !session->refused) poller_.serve(*session->peer);
+    if (error || !read_messages(session, 16)) return end(session);
+    await_messages(session);
+  };
+  session->socket.async_wait(stream_descriptor::wait_read, readable);
 }
 
 bool Sessions::read_messages(const Handle& session, unsigned reads) {
@@ -129,26 +139,25 @@ bool Sessions::read_messages(const Handle& session, unsigned reads) {
     const Status status = session->inbox.receive(session->socket.native_handle());
     if (status != Status::received) return status == Status::drained;
     try {
-      while (!session->refused) {
+      while (!session->garbled) {
         const wire::Control* message = session->inbox.next();
         if (message == nullptr) break;
         handle(session, *message);
       }
       if (session->inbox.has_descriptors()) fail(Errc::invalid, "a descriptor came unannounced");
     } catch (const Error& error) {
+      session->garbled = true;
       refuse(*session, error);
     }
-    if (session->refused) {
-      session->inbox = {};
-    } else if (session->peer != nullptr) {
-      poller_.watch(*session->peer);  // what was read may have held a doorbell
-    }
+    if (session->garbled) session->inbox = {};
+    // What was read may have held a doorbell.
+    if (session->peer != nullptr && !session->refused) poller_.watch(*session->peer);
   }
   return true;
 }
 
 void Sessions::handle(const Handle& session, const wire::Control& message) {
-  if (session->peer == nullptr) {
+  if (session->peer == nullptr && !session->refused) {
     if (message.body_type() != wire::Body::Hello) fail(Errc::invalid, "a client must say Hello");
     greet(session, *message.body_as_Hello());
   } else if (message.body_type() == wire::Body::Child) {
@@ -171,7 +180,7 @@ void Sessions::greet(const Handle& session, const wire::Hello& hello) {
          " speaks version {}; use a client library and a daemon of the same release",
          hello.protocol_version(), protocol::protocol_version);
   }
-  open_peer(session, session->inbox.take_descriptor(),
+  open_peer(session, take_block(session->inbox),
             hello.name() != nullptr ? hello.name()->string_view() : "");
   if (!protocol::send_welcome(session->socket.native_handle(), memory_.catalog, memory_.arena)) {
     protocol::fail_system(Errc::unavailable, "send the store's descriptors");
@@ -179,7 +188,7 @@ void Sessions::greet(const Handle& session, const wire::Hello& hello) {
 }
 
 void Sessions::adopt_child(Session& parent) {
-  const os::Descriptor block = parent.inbox.take_descriptor();
+  const os::Descriptor block = take_block(parent.inbox);
   os::Descriptor socket = parent.inbox.take_descriptor();
   int domain = 0;
   socklen_t size = sizeof domain;
@@ -187,25 +196,40 @@ void Sessions::adopt_child(Session& parent) {
     fail(Errc::invalid, "a child's descriptor is not a Unix socket");
   }
 
-  if (descriptors_ < descriptor_limit_) {
-    const Handle child = make_session(socket);
-    await_messages(child);
-    return open_peer(child, block, parent.peer->name());
-  }
-  // The child cannot be served, but what it inherited must still be kept while it lives.
+  // A child that cannot be served still keeps what it inherited while it lives.
   const Handle child = std::make_shared<Session>(io_);
-  open_peer(child, block, parent.peer->name());
+  try {
+    open_peer(child, block, parent.peer != nullptr ? parent.peer->name() : "");
+  } catch (const Error& error) {
+    const std::uint32_t yes = 1;
+    if (pwrite(block.get(), &yes, sizeof yes, offsetof(protocol::ConnectionBlock, expelled)) < 0)
+      throw;
+    refuse(*child, error);
+    lose_sight(*child);
+  }
+  if (descriptors_ < descriptor_limit_ && watch(child, socket)) return;
   refuse(*child, Error(Errc::unavailable, "the daemon is at its limit on open files"));
-  if (!parking_.park(socket, [this, child] { close(*child); })) {
+  const auto ended = [this, child](os::Descriptor& closed) {
+    if (!watch(child, closed)) return false;
+    read_messages(child, all_messages);
+    end(child);
+    return true;
+  };
+  if (!parking_.park(socket, ended)) {
     log_error("cannot watch for that client's end; what it holds is kept until the daemon stops");
   }
 }
 
 void Sessions::adopt_children(Peer& parent) {
-  // More reads than a socket holds messages, and yet a bound on a flood. If the socket has closed,
-  // its own handler sees that too.
   const Handle session = by_peer_.at(&parent);
-  if (session->socket.is_open()) read_messages(session, 4096);
+  if (session->ended) return;
+  // If the socket has closed, its own handler sees that too.
+  if (session->socket.is_open()) read_messages(session, all_messages);
+  if (!session->socket.is_open() || session->garbled) lose_sight(*session);
+}
+
+void Sessions::lose_sight(Session& session) {
+  if (!std::exchange(session.blind, true)) store_.note_unseen_holders(1);
 }
 
 void Sessions::expel(Peer& peer, std::string_view why) {
@@ -232,9 +256,17 @@ void Sessions::refuse(Session& session, const Error& error) {
 void Sessions::end(const Handle& session) {
   session->socket.close();
   --descriptors_;
+  session->ended = true;
+  if (std::exchange(session->blind, false)) store_.note_unseen_holders(-1);
   if (session->peer == nullptr) return;
   poller_.forget(*session->peer);
-  if (session->peer->block.device_writes == 0) return close(*session);
+  // A process that closed the socket by mistake must not go on taking from its lease, or ring
+  // whatever has that descriptor's number now.
+  protocol::ConnectionBlock& block = session->peer->block;
+  block.expelled = 1;
+  block.polled = 1;
+  block.lease = 0;
+  if (block.device_writes == 0) return close(*session);
 
   // A killed process's socket closes before its GPU work is torn down.
   store_.silence(*session->peer);

@@ -38,8 +38,8 @@ class Sessions {
 
   void await_connections();
   void admit(os::Descriptor socket);
-  // Takes the socket, unless it throws.
-  Handle make_session(os::Descriptor& socket);
+  // Takes the socket, unless it returns false.
+  bool watch(const Handle& session, os::Descriptor& socket);
   void open_peer(const Handle& session, const os::Descriptor& block, std::string_view name);
 
   void await_messages(const Handle& session);
@@ -48,6 +48,7 @@ class Sessions {
   void handle(const Handle& session, const wire::Control& message);
   void greet(const Handle& session, const wire::Hello& hello);
   void adopt_child(Session& parent);
+  void lose_sight(Session& session);
   void refuse(Session& session, const Error& error);
 
   void end(const Handle& session);

@@ -31,6 +31,7 @@ void Catalog::format(std::byte* memory, std::uint64_t capacity_bytes, std::uint6
 
 Catalog::Catalog(Host& host, std::span<std::byte> memory, Probe probe)
     : Journal(memory.data(), std::move(probe)),
+      host_(host),
       heap_{heap_offset, memory.size()},
       free_pages_(heap_),
       chunks_(host, Region::catalog, heap_, protocol::huge_page_bytes) {}
@@ -107,10 +108,12 @@ Extent Catalog::allocate_pages(std::uint64_t bytes, Purpose purpose) {
     throw CatalogFull("the catalog of keys and manifests has reached its limit of " +
                       protocol::format_bytes(heap_.size()) + "; remove some objects");
   }
-  // Pages that the host has not reached yet are faulted in here, unless it reported a shortage.
-  if (!chunks_.back(*pages) && !shortage_.empty() && purpose == Purpose::object) {
-    free_pages_.release(*pages);
-    throw CatalogFull("the catalog of keys and manifests cannot grow: " + shortage_);
+  // Pages that the host has not reached yet are faulted in here, unless memory is short.
+  if (!chunks_.back(*pages) && commit_failed_ && purpose == Purpose::object) {
+    if (const std::string why = host_.shortage(bytes); !why.empty()) {
+      free_pages_.release(*pages);
+      throw Error(Errc::full, "the catalog of keys and manifests cannot grow: " + why);
+    }
   }
   if (const std::size_t used = (pages->end - heap_offset) / page_bytes; used > pages_.size()) {
     pages_.resize(used);
@@ -138,7 +141,7 @@ ObjectRecord* Catalog::find_object(RecordId untrusted) const {
 
 void Catalog::committed(std::span<const Extent> chunks, const std::string& error) {
   chunks_.settle(chunks, error.empty());
-  shortage_ = error;
+  commit_failed_ = !error.empty();
 }
 
 Extent Catalog::extent_of(std::size_t page) const {

@@ -99,10 +99,11 @@ class Catalog : public Journal {
   std::size_t open_page(std::uint32_t cell_lines, Purpose purpose);
   void close_page(std::size_t page);
 
+  Host& host_;
   Extent heap_;
   ExtentAllocator free_pages_;
   Chunks chunks_;
-  std::string shortage_;  // why the host last failed to back the heap
+  bool commit_failed_ = false;
   std::vector<Page> pages_;
   std::array<SizeClass, page_lines> classes_;  // by cell_lines
   std::vector<RecordId> discarded_;

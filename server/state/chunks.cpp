@@ -19,7 +19,13 @@ bool Chunks::request(Extent extent) {
   std::size_t index = index_of(extent.begin);
   for (State& state : states_of(extent)) {
     if (state == State::absent) {
-      missing.push_back(extent_of(index));
+      // A chunk that others may come to share is asked for alone, so they do not share the fate of
+      // a large request.
+      if (extent.contains(extent_of(index))) {
+        missing.push_back(extent_of(index));
+      } else {
+        host_.commit(region_, {extent_of(index)});
+      }
       state = State::changing;
     } else if (state == State::idle) {
       state = State::backed;

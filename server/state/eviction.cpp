@@ -6,12 +6,42 @@
 
 namespace tstore::server {
 
-bool Objects::evict(const std::function<bool(std::size_t)>& enough, bool best_effort) {
-  if (oldest_ == 0) return false;
+std::optional<Extent> Objects::evict_for(std::uint64_t bytes) {
+  const std::uint64_t rounded = protocol::round_up(bytes, protocol::granule);
+  if (arena_.free_bytes() + evictable_.bytes < rounded) return std::nullopt;
+  const std::vector<RecordId> candidates =
+      free_on_trial([&](std::size_t /*so_far*/) { return arena_.largest() >= rounded; });
+  const std::optional<Extent> room = arena_.allocate(bytes);
+
+  // In a fragmented store most candidates are not in the way, and stay. The oldest eighth goes
+  // all the same, which pays for having looked at them.
+  std::vector<RecordId> victims;
+  for (std::size_t age = 0; age < candidates.size(); ++age) {
+    ObjectRecord& record = (*this)[candidates[age]];
+    if (room && (age < candidates.size() / 8 || record.extent().overlaps(*room))) {
+      victims.push_back(candidates[age]);
+    } else {
+      arena_.reserve(record.extent());
+      catalog_.set(record.marked, false);
+    }
+  }
+  evict(victims);
+  return room;
+}
+
+bool Objects::evict_oldest(std::size_t count) {
+  const std::vector<RecordId> victims =
+      free_on_trial([&](std::size_t so_far) { return so_far >= count; });
+  evict(victims);
+  return !victims.empty();
+}
+
+// Marks objects that no one holds and frees their extents, oldest first, until there are enough.
+// Each round marks more than the last, so that few scans serve any need.
+std::vector<RecordId> Objects::free_on_trial(const std::function<bool(std::size_t)>& enough) {
+  if (oldest_ == 0) return {};
   for (Peer& peer : peers_) read_trace(peer);
 
-  // Victims' extents are freed on trial, and nothing is committed until they prove enough. Each
-  // round marks more candidates than the last, so that few scans serve any need.
   std::vector<RecordId> victims;
   std::vector<RecordId> held;
   std::vector<RecordId> candidates;
@@ -35,21 +65,17 @@ bool Objects::evict(const std::function<bool(std::size_t)>& enough, bool best_ef
     }
   }
   for (const RecordId id : held) touch(id);
+  return victims;
+}
 
-  if (!best_effort && !enough(victims.size())) {
-    for (const RecordId id : victims) {
-      arena_.reserve((*this)[id].extent());
-      catalog_.set((*this)[id].marked, false);
-    }
-    return false;
-  }
+void Objects::evict(std::span<const RecordId> victims) {
+  if (victims.empty()) return;
   for (const RecordId id : victims) {
     stage_unlisting(id);
     catalog_.discard(id);
     if (catalog_.is_long()) catalog_.commit();
   }
   catalog_.commit();
-  return !victims.empty();
 }
 
 void Objects::touch(RecordId id) {

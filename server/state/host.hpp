@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "protocol/geometry.hpp"
@@ -25,9 +26,12 @@ class Host {
   virtual Clock::time_point now() = 0;
   virtual void wake(const std::atomic<std::uint32_t>& futex) = 0;
 
-  // Calls Store::open for each child that `parent` has announced, before it returns. It may call
-  // nothing else on the store.
+  // Calls Store::open for each child that `parent` has announced, or else
+  // Store::note_unseen_holders, before it returns. It may call nothing else on the store.
   virtual void adopt_children(Peer& parent) = 0;
+
+  // Why the system cannot spare this much memory now; empty if it can.
+  virtual std::string shortage(std::uint64_t bytes) = 0;
 
   // These return at once. The host calls Store::committed or Store::given_back later.
   virtual void commit(Region region, std::vector<Extent> chunks) = 0;

@@ -111,7 +111,7 @@ void Index::replace_segment(std::uint32_t hash) {
   const unsigned old_depth = depth_of(old_entry);
   const unsigned new_depth = old_depth + (split ? 1 : 0);
   if (new_depth > protocol::max_index_depth) {
-    throw CatalogFull("the index has no room for more keys; remove some objects");
+    throw Error(Errc::full, "the index has no room for more keys; remove some objects");
   }
 
   const auto new_segment = [&] {
@@ -121,7 +121,7 @@ void Index::replace_segment(std::uint32_t hash) {
   halves[0] = new_segment();
   try {
     halves[1] = split ? new_segment() : halves[0];
-  } catch (const CatalogFull&) {
+  } catch (const Error&) {
     catalog_.release_pages(pages_of(halves[0]));
     throw;
   }

@@ -79,8 +79,8 @@ class Journal {
 
   void finish() {
     set(entry_.commit, 0);
-    // The next entry must not be written while this one still counts.
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    // Neither the next entry, nor memory that this one freed, may be seen to change before it.
+    std::atomic_thread_fence(std::memory_order_release);
   }
 
  private:

@@ -161,6 +161,7 @@ void Objects::reclaim() {
     if (catalog_.is_long()) catalog_.commit();
     return true;
   });
+  still_held_bytes_ = retired_.bytes;
   if (freed == 0) return;
   catalog_.commit();
   coalesce(runs_);

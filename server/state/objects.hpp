@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -40,20 +41,26 @@ class Objects {
 
   // Frees the retired objects that no one holds.
   void reclaim();
-  // Evicts objects that no one holds, least recently used first, until `enough(how many so far)`.
-  // If that never holds it evicts none, unless `best_effort`. Returns whether it evicted any.
-  bool evict(const std::function<bool(std::size_t)>& enough, bool best_effort);
+  // Both evict only objects that no one holds, least recently used first.
+  // Allocates an extent in the room that evicting makes. Evicts nothing if that cannot be done.
+  std::optional<Extent> evict_for(std::uint64_t bytes);
+  // False if there was none to evict.
+  bool evict_oldest(std::size_t count);
   void touch(RecordId id);
 
   const Tally& listed() const { return listed_; }
   const Tally& evictable() const { return evictable_; }
   const Tally& retired() const { return retired_; }
+  // Since the last reclaim().
+  std::uint64_t newly_retired_bytes() const { return retired_.bytes - still_held_bytes_; }
 
  private:
   void find_runs(Peer& peer, std::span<const protocol::SealRequest> seals);
   RecordId write_record(const protocol::SealRequest& seal, std::uint32_t hash);
   void note_listed(RecordId id);
   void stage_unlisting(RecordId id);
+  std::vector<RecordId> free_on_trial(const std::function<bool(std::size_t)>& enough);
+  void evict(std::span<const RecordId> victims);
   void read_trace(Peer& peer);
   void link_newest(RecordId id);
   void unlink(RecordId id);
@@ -65,6 +72,7 @@ class Objects {
   Tally listed_;
   Tally evictable_;
   Tally retired_;
+  std::uint64_t still_held_bytes_ = 0;
   std::vector<RecordId> retired_ids_;
   RecordId oldest_ = 0;
   RecordId newest_ = 0;

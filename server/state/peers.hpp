@@ -64,7 +64,11 @@ class Peers {
   // Reads every reference. A record that was unlisted or marked before the scan, and is not held
   // after it, cannot come to be held. May commit, so nothing may be staged.
   void scan_references();
-  bool is_held(RecordId id) const { return id < held_.size() && held_.test(id); }
+  bool is_held(RecordId id) const {
+    return unseen_holders_ != 0 || (id < held_.size() && held_.test(id));
+  }
+  // While a process may hold references that no scan can see, everything counts as held.
+  void note_unseen_holders(int change) { unseen_holders_ += change; }
 
  private:
   void stage_consumed(Peer& peer, Ticket ticket);
@@ -74,6 +78,7 @@ class Peers {
   Catalog& catalog_;
   std::list<Peer> peers_;
   std::unordered_map<RecordId, std::list<Peer>::iterator> by_id_;
+  int unseen_holders_ = 0;
   boost::dynamic_bitset<> held_;
   std::vector<RecordId> held_ids_;  // the bits to clear before the next scan
 };

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "protocol/text.hpp"
 
@@ -29,18 +28,14 @@ Space::Space(Host& host, Catalog& catalog, Peers& peers, ExtentAllocator& arena,
 std::optional<Extent> Space::reserve(Peer& peer, std::uint64_t bytes) {
   if (bytes <= max_leased_payload) {
     recall_lease(peer);
-  } else if (objects_.retired().bytes >= bytes) {
+  } else if (objects_.newly_retired_bytes() >= bytes) {
     objects_.reclaim();  // memory that was just in use is backed, and may still be in the cache
   }
   if (const auto extent = allocate(peer, bytes)) return extent;
 
   gather();
-  const std::uint64_t rounded = protocol::round_up(bytes, protocol::granule);
-  const auto fits = [&](std::size_t /*victims*/) { return arena_.largest() >= rounded; };
-  if (!fits(0) && arena_.free_bytes() + objects_.evictable().bytes >= rounded) {
-    objects_.evict(fits, false);
-  }
-  return arena_.allocate(bytes);
+  if (const auto extent = arena_.allocate(bytes)) return extent;
+  return objects_.evict_for(bytes);
 }
 
 std::optional<Extent> Space::allocate(Peer& peer, std::uint64_t bytes) {
@@ -108,13 +103,17 @@ Error Space::full(std::uint64_t bytes) {
                         format_bytes(bytes), bytes, format_bytes(capacity_), capacity_)};
   }
   std::vector<std::pair<std::uint64_t, const Peer*>> holders;
+  boost::dynamic_bitset<> seen(catalog_.id_limit());
+  std::vector<RecordId> counted;
   for (const Peer& peer : peers_) {
     std::uint64_t held = peer.grants.bytes();
-    std::unordered_set<RecordId> seen;
+    counted.clear();
     for (const RecordId id : peer.references()) {
-      const ObjectRecord* record = catalog_.find_object(id);
-      if (record != nullptr && seen.insert(id).second) held += record->extent().size();
+      if (id == 0 || id >= seen.size() || seen.test_set(id)) continue;
+      counted.push_back(id);
+      if (const ObjectRecord* record = catalog_.find_object(id)) held += record->extent().size();
     }
+    for (const RecordId id : counted) seen.reset(id);
     if (held != 0) holders.emplace_back(held, &peer);
   }
   std::ranges::sort(holders, std::greater());

@@ -44,6 +44,12 @@ class Store {
   // Drops its references, drafts, lease and waits.
   void close(Peer& peer);
 
+  // For a child that could not be adopted. May be called from Host::adopt_children.
+  void note_unseen_holders(int change) {
+    peers_.note_unseen_holders(change);
+    space_changed();
+  }
+
   static bool has_work(const Peer& peer) {
     const std::uint32_t number = next_number(peer);
     const protocol::RingEntry& entry = peer.block.ring[number % protocol::ring_entries];
@@ -72,6 +78,7 @@ class Store {
 
   void recover(const Options& options);
 
+  std::span<const std::byte> copy_message(std::span<const std::byte> room, std::uint64_t bytes);
   void run(Peer& peer, Ticket ticket, std::span<const std::byte> message);
   void dispatch(Peer& peer, Ticket ticket, MessageReader reader);
   void create(Peer& peer, Ticket ticket, MessageReader& reader);

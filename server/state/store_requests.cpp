@@ -8,6 +8,8 @@ namespace tstore::server {
 
 using protocol::fail;
 
+constexpr std::uint64_t large_message_bytes = std::uint64_t{1} << 20;
+
 bool Store::serve(Peer& peer) {
   protocol::ConnectionBlock& block = peer.block;
   if (block.released.load(std::memory_order_relaxed) != 0) {
@@ -27,31 +29,46 @@ bool Store::serve(Peer& peer) {
     bytes = block.parcel_bytes.load(std::memory_order_relaxed);
   }
 
-  if (bytes > room.size()) {
-    peers_.answer_error(peer, ticket, Error(Errc::invalid, "a request is larger than its buffer"));
-  } else {
-    if (message_.size() <= bytes / sizeof(Word)) message_.resize(bytes / sizeof(Word) + 1);
-    std::memcpy(message_.data(), room.data(), bytes);
-    run(peer, ticket, std::as_bytes(std::span(message_)).first(bytes));
-    if (bytes > (std::uint64_t{4} << 20)) message_ = std::vector<std::uint64_t>();
+  try {
+    run(peer, ticket, copy_message(room, bytes));
+  } catch (const Error& error) {
+    peers_.answer_error(peer, ticket, error);
   }
+  if (bytes > large_message_bytes) message_ = std::vector<std::uint64_t>();
   block.consumed.store(number, std::memory_order_release);
   return true;
 }
 
+std::span<const std::byte> Store::copy_message(std::span<const std::byte> room,
+                                               std::uint64_t bytes) {
+  if (bytes > room.size()) fail(Errc::invalid, "a request is larger than its buffer");
+  if (bytes > large_message_bytes) {
+    // This copy, and records that take up to four times as much as their seals.
+    if (const std::string why = host_.shortage(5 * bytes); !why.empty()) {
+      fail(Errc::full, "no memory for {} of keys and manifests: {}", protocol::format_bytes(bytes),
+           why);
+    }
+  }
+  try {
+    if (message_.size() <= bytes / sizeof(Word)) message_.resize(bytes / sizeof(Word) + 1);
+  } catch (const std::bad_alloc&) {
+    fail(Errc::full, "the daemon cannot allocate {}", protocol::format_bytes(bytes));
+  }
+  std::memcpy(message_.data(), room.data(), bytes);
+  return std::as_bytes(std::span(message_)).first(bytes);
+}
+
 void Store::run(Peer& peer, Ticket ticket, std::span<const std::byte> message) {
-  for (;;) {
+  for (int round = 0;; ++round) {
     try {
       return dispatch(peer, ticket, MessageReader(message));
-    } catch (const CatalogFull& error) {
+    } catch (const CatalogFull&) {
       const std::uint64_t retired = objects_.retired().count;
       objects_.reclaim();
       space_changed();
-      if (objects_.retired().count < retired) continue;
-      if (objects_.evict([](std::size_t victims) { return victims >= 1024; }, true)) continue;
-      return peers_.answer_error(peer, ticket, error);
-    } catch (const Error& error) {
-      return peers_.answer_error(peer, ticket, error);
+      // Bounded, so that a request which can never fit does not empty a cache.
+      if (round == 64 || (objects_.retired().count == retired && !objects_.evict_oldest(1024)))
+        throw;
     }
   }
 }

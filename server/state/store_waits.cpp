@@ -21,9 +21,10 @@ void Store::tick() {
         refused = bytes;
       }
     }
-    // Tidying takes at most a tenth of the time, however many references there are to scan.
+    // Tidying takes a tenth of the time at most, within a bound in case the daemon was stopped.
     const Clock::time_point done = host_.now();
-    tidy_after_ = done + (done - now) * 9;
+    tidy_after_ =
+        done + std::min<Clock::duration>((done - now) * 9, std::chrono::milliseconds(100));
     sweep_at_ = std::min(sweep_at_, done + keep_free_);
   }
   if (now >= sweep_at_) sweep_at_ = space_.sweep() ? now + keep_free_ : Clock::time_point::max();
@@ -39,8 +40,7 @@ void Store::committed(Region region, std::span<const Extent> chunks, const std::
   space_.chunks().settle(chunks, error.empty());
 
   const auto needs_them = [&](Extent extent) {
-    return std::ranges::any_of(
-        chunks, [&](Extent chunk) { return chunk.begin < extent.end && extent.begin < chunk.end; });
+    return std::ranges::any_of(chunks, [&](Extent chunk) { return chunk.overlaps(extent); });
   };
   for (const RecordId waiter : waiters_.creates()) {
     const auto reservation = reservations_.find(waiter);

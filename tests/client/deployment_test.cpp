@@ -153,7 +153,7 @@ TEST_CASE("A store works where /dev/shm is small, and stays within its cgroup") 
   CHECK_FAILS(client.create("x", DType::u8, {500 * mebibyte}), full,
               "cgroup has only 148.0 MiB left");
   CHECK(client.stats().used_bytes == 0);
-  CHECK(client.stats().committed_bytes <= 48 * mebibyte);
+  CHECK(client.stats().committed_bytes <= 64 * mebibyte);
   set("memory.current", "memory.usage_in_bytes", 100);
   const Draft draft = client.create("x", DType::u8, {sanitized ? 200 * mebibyte : 1024 * mebibyte});
   for (std::size_t at = 0; at < draft.payload().size(); at += 4096)

@@ -149,6 +149,34 @@ TEST_CASE("A client that breaks the protocol keeps its memory until it disconnec
   CHECK(empties(other));
 }
 
+TEST_CASE("A client whose socket was closed behind its back writes nothing more") {
+  const Daemon daemon("1MiB");
+  const Client other = daemon.connect();
+  const Client client = daemon.connect();
+  put_pattern(client, "first", 1024, 1);
+  const int socket = detail::Access::place(client.get("first")).connection().link().socket;
+  REQUIRE(shutdown(socket, SHUT_RDWR) == 0);
+  REQUIRE(empties(other));
+  put_pattern(other, "all", mebibyte, 2);
+  CHECK_FAILS(put_pattern(client, "second", 1024, 3), unavailable, "Connect again");
+  CHECK(has_pattern(other.get("all").payload(), 2));
+}
+
+TEST_CASE("Nothing is freed while a client may have children that the daemon cannot see") {
+  const Daemon daemon;
+  const Client other = daemon.connect();
+  put_pattern(other, "x", 1024, 1);
+  {
+    const Client client = daemon.connect();
+    const detail::Link& link = detail::Access::place(client.get("x")).connection().link();
+    REQUIRE(write(link.socket, "garbage!", 8) == 8);
+    ++link.block.forks;
+    other.remove("x");
+    CHECK(other.stats().retired_objects == 1);
+  }
+  CHECK(empties(other));
+}
+
 TEST_CASE("A request that claims more than its buffer gets an error") {
   const Daemon daemon;
   RawPeer peer(daemon);

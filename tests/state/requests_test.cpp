@@ -152,6 +152,42 @@ TEST_CASE("A create whose pages cannot be committed fails and leaves no trace") 
   CHECK(!create(rig, client, 8 * chunk_bytes).error);
 }
 
+TEST_CASE("A shortage of memory refuses manifests, and evicts nothing for them") {
+  Rig rig(mebibyte);
+  Rig::Client& client = rig.connect();
+  REQUIRE(!seal(rig, client, "cached", 0, {0}, true).error);
+  const auto seal_with_metadata = [&](const std::string& key, std::size_t bytes) {
+    detail::Layout layout(1);
+    layout.add("", DType::u8, {0}, 0);
+    layout.finish();
+    protocol::SealRequest request{.key = key};
+    layout.describe(request, {{"m", std::string(bytes, 'v')}});
+    return rig.call(client, request);
+  };
+  rig.commit_error = "no pages today";
+  CHECK(says(seal_with_metadata("large", 2 * mebibyte), Errc::full, "no pages today"));
+  Rig::Reply reply{};
+  for (int i = 0; i < 20 && !reply.error; ++i)
+    reply = seal_with_metadata(std::to_string(i), 900'000);
+  CHECK(says(reply, Errc::full, "cannot grow: no pages today"));
+  CHECK(client.reader.find("cached", client.hints).id != 0);
+  rig.commit_error.clear();
+  CHECK(!seal_with_metadata("large", 8 * mebibyte).error);
+}
+
+TEST_CASE("A large create in a cache of small objects leaves most of them") {
+  Rig rig(mebibyte);
+  Rig::Client& client = rig.connect();
+  const std::uint64_t begin = create(rig, client, mebibyte).value;
+  // Their order of use jumps about the arena.
+  for (std::uint64_t i = 0; i < 1024; ++i) {
+    REQUIRE(
+        !seal(rig, client, std::to_string(i), begin + i * 389 % 1024 * 1024, {1024}, true).error);
+  }
+  REQUIRE(!create(rig, client, mebibyte / 8).error);
+  CHECK(rig.counts(client).objects() >= 768);
+}
+
 TEST_CASE("Chunks that stay free are given back, unless a client has marked them") {
   Rig rig(4 * chunk_bytes);
   Rig::Client& client = rig.connect();

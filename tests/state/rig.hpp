@@ -54,9 +54,9 @@ class Rig : server::Host {
   Sent send_bytes(Client& client, std::span<const std::byte> message, std::uint32_t call = 0);
   template <class Message>
   Sent send(Client& client, const Message& message, std::uint32_t call = 0) {
-    std::vector<std::byte> bytes(message.size());
-    message.write(bytes.data());
-    return send_bytes(client, bytes, call);
+    outgoing_.assign(message.size(), {});
+    message.write(outgoing_.data());
+    return send_bytes(client, outgoing_, call);
   }
   void pass_time(std::chrono::nanoseconds time);
   void settle();
@@ -80,6 +80,7 @@ class Rig : server::Host {
   server::Clock::time_point now() override { return now_; }
   void wake(const std::atomic<std::uint32_t>& /*futex*/) override {}
   void adopt_children(server::Peer& parent) override;
+  std::string shortage(std::uint64_t /*bytes*/) override { return commit_error; }
   void commit(server::Region region, std::vector<protocol::Extent> chunks) override;
   void give_back(protocol::Extent chunk) override;
 
@@ -91,6 +92,7 @@ class Rig : server::Host {
 
   os::Mapping catalog_;
   std::list<Client> clients_;
+  std::vector<std::byte> outgoing_;
   unsigned named_ = 0;
   server::Clock::time_point now_;
   std::deque<std::function<void()>> host_work_;
