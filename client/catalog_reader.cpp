@@ -47,7 +47,7 @@ ListPage CatalogReader::list_page(std::string_view prefix, std::uint64_t cursor)
       }
       return false;
     };
-    while (find(hash, hints, collect).marked) {
+    while (find(hash, hints, collect).marked()) {
       link_.check_served();
       std::this_thread::sleep_for(std::chrono::microseconds(20));
     }

@@ -8,23 +8,29 @@
 #include <string_view>
 
 #include "client/references.hpp"
+#include "protocol/hash.hpp"
 #include "tstore/client.hpp"
 
 namespace tstore::detail {
 
 class CatalogReader {
  public:
+  // Two words and no more, so that it is returned in one register.
   struct Found {
+    static constexpr std::uint32_t marked_slot = UINT32_MAX;
+
     protocol::RecordId id = 0;  // zero if nothing was found; otherwise `slot` holds it
     std::uint32_t slot = 0;
-    bool marked = false;  // a record was being considered for eviction, and could not be read
+
+    // A record was being considered for eviction, and could not be read.
+    bool marked() const { return slot == marked_slot; }
   };
 
   CatalogReader(const Link& link, References& references) : link_(link), references_(references) {}
 
   Found find(std::string_view key, ThreadHints& hints) {
     return find(protocol::hash_key(key, link_.header().hash_seed), hints,
-                [key](const protocol::ObjectRecord& record) { return record.key() == key; });
+                [key](const protocol::ObjectRecord& record) { return record.has_key(key); });
   }
 
   // Pages are ranges of hashes, which stay put while the index grows.
@@ -80,7 +86,7 @@ class CatalogReader {
         changed = slot.load() != value || shape_word.load() != shape;
         if (!changed && !marked && is_committed(record) && accept(record)) return {id, reference};
         references_.release(reference);
-        if (!changed && marked) return {.marked = true};
+        if (!changed && marked) return {.slot = Found::marked_slot};
       }
       if (!changed && shape_word.load() == shape) return {};
     }

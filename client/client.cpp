@@ -15,7 +15,7 @@ namespace {
 using detail::Pass;
 
 // An empty handle if the key is absent and there is no timeout.
-Object fetch(detail::Gate* gate, std::string_view key, Timeout timeout) {
+[[gnu::flatten]] Object fetch(detail::Gate* gate, std::string_view key, Timeout timeout) {
   protocol::check_key(key);
   detail::ThreadHints& hints = detail::thread_hints();
   Pass pass(gate, hints);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "protocol/key.hpp"
+#include "protocol/os/cpus.hpp"
 
 namespace tstore::detail {
 namespace {
@@ -87,11 +88,12 @@ void Connection::abandon(std::uint64_t begin, std::uint64_t bytes) noexcept {
   }
 }
 
-void Connection::prefetch_lease(std::uint64_t bytes) const noexcept {
+void Connection::prefetch_lease(std::uint64_t bytes, std::size_t objects) const noexcept {
   const Extent tail = protocol::unpack_lease(link_.block.lease.load(std::memory_order_relaxed));
-  const std::uint64_t end = std::min(tail.end, tail.begin + std::min<std::uint64_t>(bytes, 2048));
+  const std::uint64_t end = std::min(
+      tail.end, tail.begin + std::min<std::uint64_t>({bytes, 1024 * (objects + 1), 256 << 10}));
   for (std::uint64_t at = tail.begin; at < end; at += protocol::cache_line) {
-    __builtin_prefetch(writable(at), 1);
+    os::prefetch_for_write(writable(at));
   }
 }
 

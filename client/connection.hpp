@@ -41,7 +41,7 @@ class Connection {
   // A reference to the key's object, or an id of zero. Only a timeout makes a miss an error.
   CatalogReader::Found acquire(std::string_view key, Timeout timeout, ThreadHints& hints) {
     const CatalogReader::Found found = catalog_.find(key, hints);
-    if (found.id != 0 || (!found.marked && timeout <= Timeout::zero())) return found;
+    if (found.id != 0 || (!found.marked() && timeout <= Timeout::zero())) return found;
     return ask_for(key, timeout, hints);
   }
   bool contains(std::string_view key);
@@ -49,8 +49,9 @@ class Connection {
   // Room for a payload: where its extent begins. The caller seals or abandons it.
   std::uint64_t allocate(std::string_view key, std::uint64_t bytes, Timeout timeout);
   void abandon(std::uint64_t begin, std::uint64_t bytes) noexcept;
-  // Starts to fetch the part of the lease that a payload of this size would take next.
-  void prefetch_lease(std::uint64_t bytes) const noexcept;
+  // For the time that the daemon takes over a seal: starts to fetch as much of the lease as was
+  // just written, up to what that time allows.
+  void prefetch_lease(std::uint64_t bytes, std::size_t objects) const noexcept;
 
   // Tells the daemon that a device may write this connection's drafts, until the matching call.
   void begin_device_write();

@@ -74,8 +74,8 @@ void copy_runs(std::span<const CopyRun> runs) {
     std::size_t run;
     std::size_t offset;
   };
-  const std::size_t piece = std::clamp(protocol::round_up(total / 16, 4096), std::size_t{128} << 10,
-                                       std::size_t{2} << 20);
+  const std::size_t piece =
+      std::clamp(protocol::round_up(total / 16, 4096), std::size_t{64} << 10, std::size_t{2} << 20);
   std::vector<Start> starts;
   std::size_t offset = 0;
   for (std::size_t run = 0; run < runs.size(); offset -= runs[run++].bytes) {

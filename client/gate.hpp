@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "client/connection.hpp"
+#include "protocol/os/cpus.hpp"
 
 namespace tstore::detail {
 
@@ -34,7 +35,16 @@ class Gate {
   // For a caller that is already inside by this stripe.
   void enter_again(std::uint32_t stripe) noexcept { stripes_[stripe].word += 2; }
   void leave(std::uint32_t stripe) noexcept {
-    if (stripes_[stripe].word.fetch_sub(2) == 3) drained();
+    if (step_out(stripe)) drained();
+  }
+  // Releases a reference and leaves, with one atomic operation for both.
+  void release_and_leave(std::uint32_t slot, std::uint32_t stripe) noexcept {
+    bool was_last = false;
+    connection_->references().release(slot, [&] {
+      was_last = step_out(stripe);
+      os::fence_after_atomic();
+    });
+    if (was_last) drained();
   }
 
   void close() noexcept;
@@ -51,6 +61,7 @@ class Gate {
     std::atomic<std::uint64_t> word{0};
   };
 
+  bool step_out(std::uint32_t stripe) noexcept { return stripes_[stripe].word.fetch_sub(2) == 3; }
   void drained() noexcept;
 
   std::unique_ptr<Connection> connection_;

@@ -61,8 +61,7 @@ void Object::release() noexcept {
   detail::Gate* const gate = std::exchange(gate_, nullptr);
   if (gate == nullptr) return;
   record_ = nullptr;
-  gate->connection().references().release(slot_);
-  gate->leave(stripe_);
+  gate->release_and_leave(slot_, stripe_);
 }
 
 detail::ArenaPlace detail::Access::place(const Object& object) {

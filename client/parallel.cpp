@@ -19,6 +19,7 @@
 
 #include "protocol/os/backoff.hpp"
 #include "protocol/os/cpus.hpp"
+#include "protocol/os/futex.hpp"
 
 namespace tstore::detail {
 namespace {
@@ -58,7 +59,7 @@ struct Signal {
   std::atomic<std::uint32_t> sleepers{0};
 
   void await_change(std::uint32_t seen) {
-    for (os::Backoff backoff(false); value.load() == seen;) {
+    for (os::Backoff backoff(true); value.load() == seen;) {
       if (backoff.pause()) continue;
       ++sleepers;
       os::futex_wait(value, seen, std::chrono::hours(24));

@@ -81,9 +81,11 @@ class Batch {
 
   Version publish() {
     const detail::Deadline deadline(options_.timeout);
+    std::uint64_t bytes = 0;
     for (SealRequest& seal : seals_) {
       seal.begin = connection_.allocate(seal.key, seal.bytes, deadline.left());
       ++allocated_;
+      bytes += seal.bytes;
     }
 
     std::vector<CopyRun> runs;
@@ -98,7 +100,8 @@ class Batch {
     }
     detail::copy_runs(runs);
 
-    const Version version = connection_.requests().call(protocol::SealBatch{seals_});
+    const Version version = connection_.requests().call(
+        protocol::SealBatch{seals_}, {}, [&] { connection_.prefetch_lease(bytes, seals_.size()); });
     allocated_ = 0;
     return version;
   }
@@ -147,7 +150,7 @@ Version Client::put(std::string_view key, const TensorView& tensor,
   seal.begin = connection.allocate(key, seal.bytes, options.timeout);
   try {
     detail::write_tensor(payload_of(connection, seal), tensor, seal.bytes);
-    return connection.requests().call(seal, {}, [&] { connection.prefetch_lease(seal.bytes); });
+    return connection.requests().call(seal, {}, [&] { connection.prefetch_lease(seal.bytes, 1); });
   } catch (...) {
     connection.abandon(seal.begin, seal.bytes);
     throw;

@@ -1,5 +1,8 @@
 #include "client/references.hpp"
 
+#include <algorithm>
+#include <thread>
+
 #include "protocol/fail.hpp"
 
 namespace tstore::detail {
@@ -15,6 +18,12 @@ References::References(const Link& link)
       limit_(link.block.reference_limit),
       sharers_(limits::references_per_client * sizeof(std::uint32_t)) {
   limit_ = first_limit;
+}
+
+References::~References() {
+  for (std::uint32_t slot = 0, limit = limit_.load(); slot < limit; ++slot) {
+    while (link_.block.references[slot] == protocol::releasing_reference) std::this_thread::yield();
+  }
 }
 
 // The daemon scans up to the limit, so it doubles only when scattered probes find no room.
@@ -46,12 +55,13 @@ std::vector<protocol::RecordId> References::snapshot() const {
   std::vector<RecordId> slots(limit_.load());
   for (std::size_t slot = 0; slot < slots.size(); ++slot)
     slots[slot] = link_.block.references[slot];
+  std::ranges::replace(slots, protocol::releasing_reference, 0);
   return slots;
 }
 
 void References::keep_all() noexcept {
   for (std::uint32_t slot = 0, limit = limit_.load(); slot < limit; ++slot) {
-    if (link_.block.references[slot] != 0) share(slot);
+    if (link_.block.references[slot] > protocol::releasing_reference) share(slot);
   }
 }
 

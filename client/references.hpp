@@ -25,6 +25,8 @@ class References {
   using RecordId = protocol::RecordId;
 
   explicit References(const Link& link);
+  // Waits for the last few instructions of releases on other threads.
+  ~References();
 
   // Writes `id` to a free slot, with a full fence ("reference").
   std::uint32_t acquire(RecordId id, ThreadHints& hints) {
@@ -35,15 +37,26 @@ class References {
   void share(std::uint32_t slot) noexcept { sharers(slot).fetch_add(1, std::memory_order_relaxed); }
 
   void release(std::uint32_t slot) noexcept {
+    release(slot, [] { std::atomic_thread_fence(std::memory_order_seq_cst); });
+  }
+
+  // `fence` is called once and must be a full fence ("reference"). It may let go of the connection,
+  // since the slot keeps that alive until this returns.
+  template <class Fence>
+  void release(std::uint32_t slot, const Fence& fence) noexcept {
     std::uint32_t others = sharers(slot).load(std::memory_order_acquire);
     while (others != 0) {
-      if (sharers(slot).compare_exchange_weak(others, others - 1)) return;
+      if (sharers(slot).compare_exchange_weak(others, others - 1)) return fence();
     }
-    // The record may be freed from here on. What is read of it then decides only whether to ring.
-    const protocol::ObjectRecord& record = link_.record(link_.block.references[slot].exchange(0));
+    std::atomic<RecordId>& word = link_.block.references[slot];
+    const protocol::ObjectRecord& record = link_.record(word.load(std::memory_order_relaxed));
+    word.store(protocol::releasing_reference, std::memory_order_release);
+    fence();
+    // The record may be freed by now. What is read of it decides only whether to ring.
     if (record.end.load() != 0 || link_.header().space_wanted.load() != 0) [[unlikely]] {
       report_release(record);
     }
+    word.store(0, std::memory_order_release);
   }
 
   // Notes a use of an evictable object. Threads may overwrite each other's notes.

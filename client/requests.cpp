@@ -9,6 +9,7 @@
 #include "protocol/fail.hpp"
 #include "protocol/message.hpp"
 #include "protocol/os/backoff.hpp"
+#include "protocol/os/futex.hpp"
 
 namespace tstore::detail {
 namespace {

@@ -15,7 +15,10 @@ struct ThreadHints {
 
 inline ThreadHints& thread_hints() noexcept {
   static std::atomic<std::uint32_t> threads{0};
-  thread_local ThreadHints hints;
+  thread_local ThreadHints storage;
+  ThreadHints* address = &storage;
+  asm("" : "+r"(address));  // or the compiler looks the address up again at each use
+  ThreadHints& hints = *address;
   if (hints.ordinal == 0) [[unlikely]] {
     const std::uint32_t ordinal = threads.fetch_add(1, std::memory_order_relaxed) + 1;
     hints = {ordinal, ordinal * 16, ordinal % 64};

@@ -21,7 +21,8 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 # Options structs are filled with designated initializers that leave fields out.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+                    -fno-plt)
 if(TSTORE_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -17,6 +17,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 
@@ -77,6 +78,20 @@ struct ObjectRecord {
   std::string_view key() const {
     return {reinterpret_cast<const char*>(this + 1) + description_bytes, key_bytes};
   }
+  // For keys of ordinary length, a call to memcmp costs more than the comparison.
+  bool has_key(std::string_view other) const {
+    constexpr std::size_t word = 8;
+    const std::size_t size = other.size();
+    if (size != key_bytes) return false;
+    if (size < word || size > 4 * word) return key() == other;
+    const auto same_at = [&](std::size_t at) {
+      return std::memcmp(key().data() + at, other.data() + at, word) == 0;
+    };
+    for (std::size_t at = 0; at < size - word; at += word) {
+      if (!same_at(at)) return false;
+    }
+    return same_at(size - word);
+  }
   Extent extent() const { return extent_for(offset - lead, bytes); }
 };
 static_assert(sizeof(ObjectRecord) == cache_line);
@@ -112,7 +127,5 @@ constexpr std::uint64_t segment_offset(std::uint64_t entry) { return entry & ~st
 constexpr std::uint64_t hash_span(unsigned depth) { return std::uint64_t{1} << (32 - depth); }
 
 }  // namespace index
-
-std::uint32_t hash_key(std::string_view key, std::uint64_t seed) noexcept;
 
 }  // namespace tstore::protocol

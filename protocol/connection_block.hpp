@@ -25,8 +25,10 @@ namespace tstore::protocol {
 inline constexpr std::uint32_t ring_entries = 32;
 inline constexpr std::uint32_t trace_entries = 4096;
 
-// A reference slot that waits for the daemon to fill it. No record has this id.
+// Values of a reference slot that hold no record: one that waits for the daemon to fill it, and one
+// whose release has a few instructions to go.
 inline constexpr RecordId reserved_reference = 1;
+inline constexpr RecordId releasing_reference = 2;
 
 // The part of a run of the arena that its client has not used yet, as one word, so that the client
 // can take from it and the daemon can recall it without waiting for each other.

@@ -19,7 +19,7 @@ inline constexpr std::uint64_t granule = 64;
 inline constexpr std::uint64_t wide_alignment = 256;
 
 // Payloads up to this size come from the client's lease.
-inline constexpr std::uint64_t max_leased_payload = std::uint64_t{64} << 10;
+inline constexpr std::uint64_t max_leased_payload = std::uint64_t{2} << 20;
 
 // `unit` is a power of two.
 constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {

@@ -265,7 +265,7 @@ void Sessions::end(const Handle& session) {
   protocol::ConnectionBlock& block = session->peer->block;
   block.expelled = 1;
   block.polled = 1;
-  block.lease = 0;
+  block.lease |= protocol::lease_closed;
   if (block.device_writes == 0) return close(*session);
 
   // A killed process's socket closes before its GPU work is torn down.

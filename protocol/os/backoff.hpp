@@ -6,7 +6,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "protocol/os/futex.hpp"
+#include "protocol/os/cpus.hpp"
 
 namespace tstore::os {
 
@@ -21,7 +21,7 @@ inline bool shares_cpu(std::atomic<std::int32_t>& own, const std::atomic<std::in
 class Backoff {
  public:
   // Spinning cannot help when the awaited thread needs this CPU.
-  explicit Backoff(bool shared_cpu) : shared_cpu_(shared_cpu), spins_(shared_cpu ? 0 : 128) {}
+  explicit Backoff(bool shared_cpu) : shared_cpu_(shared_cpu), spins_(shared_cpu ? 0 : 48) {}
 
   // Waits a moment. False when the caller should sleep instead.
   bool pause() {

@@ -84,7 +84,7 @@ Word* Index::probe(std::string_view key, std::uint32_t hash) const {
     if (slot == tombstone) {
       if (vacant == nullptr) vacant = &slots[position];
     } else if (slot_hash(slot) == hash &&
-               catalog_.record<ObjectRecord>(slot_record(slot)).key() == key) {
+               catalog_.record<ObjectRecord>(slot_record(slot)).has_key(key)) {
       return &slots[position];
     }
   }

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "protocol/hash.hpp"
+#include "protocol/os/cpus.hpp"
 #include "server/state/catalog.hpp"
 
 namespace tstore::server {
@@ -21,7 +23,7 @@ class Index {
     return protocol::hash_key(key, catalog_.header().hash_seed);
   }
   void prefetch(std::uint32_t hash) const {
-    __builtin_prefetch(&slots_of(entry_for(hash))[hash % protocol::index::segment_slots], 1);
+    os::prefetch_for_write(&slots_of(entry_for(hash))[hash % protocol::index::segment_slots]);
   }
 
   RecordId find(std::string_view key, std::uint32_t hash) const;

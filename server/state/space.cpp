@@ -12,7 +12,7 @@ namespace {
 using protocol::format_bytes;
 using protocol::max_leased_payload;
 
-constexpr std::uint64_t max_lease_bytes = std::uint64_t{2} << 20;
+constexpr std::uint64_t long_lease_bytes = std::uint64_t{2} << 20;
 
 }  // namespace
 
@@ -26,11 +26,9 @@ Space::Space(Host& host, Catalog& catalog, Peers& peers, ExtentAllocator& arena,
               protocol::chunk_bytes) {}
 
 std::optional<Extent> Space::reserve(Peer& peer, std::uint64_t bytes) {
-  if (bytes <= max_leased_payload) {
-    recall_lease(peer);
-  } else if (objects_.newly_retired_bytes() >= bytes) {
-    objects_.reclaim();  // memory that was just in use is backed, and may still be in the cache
-  }
+  if (bytes <= max_leased_payload) recall_lease(peer);
+  // Memory that was just in use is backed, and may still be in the cache.
+  if (objects_.newly_retired_bytes() >= std::max(bytes, long_lease_bytes)) objects_.reclaim();
   if (const auto extent = allocate(peer, bytes)) return extent;
 
   gather();
@@ -42,10 +40,12 @@ std::optional<Extent> Space::allocate(Peer& peer, std::uint64_t bytes) {
   if (bytes <= max_leased_payload) {
     // Leases double while a client keeps writing. A hole for a few payloads is worth taking, or
     // churn would eat into the largest one.
+    const std::uint64_t several = bytes * 8;
     peer.lease_bytes =
-        std::min({std::max(peer.lease_bytes * 2, bytes * 16), max_lease_bytes, capacity_ / 32});
+        std::min(std::clamp(peer.lease_bytes * 2, several, std::max(several, long_lease_bytes)),
+                 capacity_ / 32);
     const std::uint64_t most = std::max(peer.lease_bytes, bytes);
-    if (const auto run = arena_.allocate(std::min(bytes * 16, most), most)) return run;
+    if (const auto run = arena_.allocate(std::min(several, most), most)) return run;
     return arena_.allocate(bytes, most);
   }
   return arena_.allocate(bytes);

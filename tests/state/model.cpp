@@ -204,7 +204,7 @@ void History::collect_replies() {
 
   std::erase_if(objects_, [&](const auto& entry) {
     const auto found = observer_.reader.find(entry.first, observer_.hints);
-    expect(!found.marked, "no mark outlasts a request");
+    expect(!found.marked(), "no mark outlasts a request");
     if (found.id != 0) {
       check_record(observer_, {entry.second, found});
       observer_.references.release(found.slot);

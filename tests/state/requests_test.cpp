@@ -63,6 +63,20 @@ TEST_CASE("A seal or abort of bytes that the sender does not own is refused") {
   CHECK(rig.counts(owner).used_bytes() == 100'032);
 }
 
+TEST_CASE("A record has no key but its own, wherever two keys differ") {
+  Rig rig(mebibyte);
+  Rig::Client& client = rig.connect();
+  for (std::string key = "k"; key.size() < 40; key += 'k') {
+    REQUIRE(!seal(rig, client, key, 0, {0}).error);
+    const protocol::ObjectRecord& record =
+        client.link.record(client.reader.find(key, client.hints).id);
+    CHECK((record.has_key(key) && !record.has_key(key + 'k')));
+    for (std::size_t at = 0; at < key.size(); ++at) {
+      CHECK(!record.has_key(std::string(key).replace(at, 1, "x")));
+    }
+  }
+}
+
 TEST_CASE("A seal whose shape does not match its bytes is refused") {
   Rig rig(mebibyte);
   Rig::Client& client = rig.connect();
@@ -140,6 +154,7 @@ TEST_CASE("Scribbled references, traces and leases cost the others nothing") {
   CHECK(create(rig, client, 400'000).value >= 600'000);
   CHECK(client.reader.find("kept", client.hints).id != 0);
   CHECK(client.reader.find("cached", client.hints).id == 0);
+  scribbler.block.reference_limit = 0;  // its own destructor trusts this
 }
 
 TEST_CASE("A create whose pages cannot be committed fails and leaves no trace") {

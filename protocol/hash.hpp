@@ -1,11 +1,14 @@
+#pragma once
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "protocol/catalog_layout.hpp"
+#include <cstdint>
+#include <string_view>
 
 namespace tstore::protocol {
 
-std::uint32_t hash_key(std::string_view key, std::uint64_t seed) noexcept {
+inline std::uint32_t hash_key(std::string_view key, std::uint64_t seed) noexcept {
   return static_cast<std::uint32_t>(XXH3_64bits_withSeed(key.data(), key.size(), seed));
 }
 
