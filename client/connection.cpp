@@ -71,6 +71,8 @@ std::uint64_t Connection::allocate(std::string_view key, std::uint64_t bytes, Ti
       if (extent.end > tail.end || (word & protocol::lease_closed) != 0) break;
       if (link_.block.lease.compare_exchange_weak(word,
                                                   protocol::pack_lease({extent.end, tail.end}))) {
+        // A sleeping daemon can wake while a payload this large is written.
+        if (bytes >= (64 << 10)) link_.notify();
         return extent.begin;
       }
     }

@@ -58,6 +58,12 @@ void Poller::run(const std::function<bool()>& chores) {
   }
 }
 
+void Poller::answer_doorbell(Peer& peer) {
+  if (!Store::has_work(peer)) return;
+  serve(peer);
+  if (shared_cpu_) os::Backoff(true).pause();
+}
+
 void Poller::serve(Peer& peer) {
   if (!store_.serve(peer)) return expel_(peer);
   shared_cpu_ = os::shares_cpu(peer.block.daemon_cpu, peer.block.client_cpu);

@@ -17,8 +17,8 @@ class Poller {
   Poller(Store& store, std::function<void(Peer&)> expel)
       : store_(store), expel_(std::move(expel)) {}
 
-  // Handles the peer's next request, if there is one.
-  void serve(Peer& peer);
+  // Handles the peer's next request, if there is one, and lets the peer see the reply.
+  void answer_doorbell(Peer& peer);
 
   void watch(Peer& peer);
   void forget(const Peer& peer);
@@ -34,6 +34,7 @@ class Poller {
     bool active;  // since the last call to drop_idle
   };
 
+  void serve(Peer& peer);
   void drop_idle(bool even_if_active);
 
   Store& store_;

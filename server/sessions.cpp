@@ -126,7 +126,7 @@ void Sessions::await_messages(const Handle& session) {
   const auto readable = [this, session](const error_code& error) {
     if (session->ended) return;
     // Most often this is the doorbell, and the answer should not wait for it to be read.
-    if (session->peer != nullptr && !session->refused) poller_.serve(*session->peer);
+    if (session->peer != nullptr && !session->refused) poller_.answer_doorbell(*session->peer);
     if (error || !read_messages(session, 16)) return end(session);
     await_messages(session);
   };

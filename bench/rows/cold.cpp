@@ -1,5 +1,6 @@
 // What happens once: starting a store, its first large put, and a new process's first get.
 
+#include "bench/floors/bare_memory.hpp"
 #include "bench/floors/floors.hpp"
 #include "bench/rows/rows.hpp"
 #include "bench/rows/workload.hpp"
@@ -10,6 +11,9 @@ namespace {
 void time_first_put(Trial& trial, const StoreKind& kind, std::uint64_t bytes) {
   const std::vector<Key> keys = make_keys(1);
   while (trial.next_round()) {
+    // A hypervisor takes back pages that stay free, and is twenty times slower to supply them than
+    // the kernel. Without this, a contender's time depends on what the one before it freed.
+    BareMemory(2 * bytes).commit_all();
     const std::unique_ptr<Store> store = open_store(trial, kind, {bytes});
     in_fresh_process([&] {
       const std::unique_ptr<Connection> writer = store->connect();
@@ -97,7 +101,7 @@ void add_cold_rows(std::vector<Row>& rows, bool quick) {
                   .description = "the first put, which commits its memory",
                   .payload_bytes = bytes,
                   .moved_bytes = bytes,
-                  .memory_bytes = 2 * bytes,
+                  .memory_bytes = 3 * bytes,
                   .warm_ups = 0,
                   .rounds = 5,  // each contender goes first once
                   .contenders = contenders_for(

@@ -54,6 +54,8 @@ TEST_CASE("Clients killed at random points, and while they wait, leave nothing b
       victim.signal(SIGKILL);
       REQUIRE(victim.wait() == 128 + SIGKILL);
     }
+    // A victim's last request may take effect after its death.
+    REQUIRE(eventually([&] { return client.stats().clients == 1; }));
     for (const ObjectInfo& info : client.list()) ENSURE(is_intact(client.get(info.key)));
   }
   CHECK(is_intact(client.get("kept")));
