@@ -17,6 +17,18 @@ os::Mapping map_whole(const os::Descriptor& file, os::Protection protection) {
   return {file.get(), os::file_bytes(file.get()), protection};
 }
 
+// Lays the payloads end to end.
+Extent place(std::span<protocol::SealRequest> seals, std::uint64_t begin) {
+  Extent extent{begin, begin};
+  for (protocol::SealRequest& seal : seals) {
+    seal.begin = extent.end;
+    extent.end = seal.extent().end;
+    if (extent.end > std::uint64_t{1} << 63)
+      protocol::fail(Errc::invalid, "the size of the batch overflows");
+  }
+  return extent;
+}
+
 std::uint64_t to_wire(Timeout timeout) { return std::max(timeout, Timeout::zero()).count(); }
 
 }  // namespace
@@ -61,30 +73,34 @@ bool Connection::contains(std::string_view key) {
   return found.id != 0;
 }
 
-std::uint64_t Connection::allocate(std::string_view key, std::uint64_t bytes, Timeout timeout) {
-  if (bytes == 0) return 0;
-  if (bytes <= protocol::max_leased_payload) {
-    std::uint64_t word = link_.block.lease.load(std::memory_order_relaxed);
-    for (;;) {
-      const Extent tail = protocol::unpack_lease(word);
-      const Extent extent = protocol::extent_for(tail.begin, bytes);
-      if (extent.end > tail.end || (word & protocol::lease_closed) != 0) break;
-      if (link_.block.lease.compare_exchange_weak(word,
-                                                  protocol::pack_lease({extent.end, tail.end}))) {
-        // A sleeping daemon can wake while a payload this large is written.
-        if (bytes >= (64 << 10)) link_.notify();
-        return extent.begin;
-      }
+Extent Connection::allocate(std::span<protocol::SealRequest> seals, Timeout timeout) {
+  std::uint64_t word = link_.block.lease.load(std::memory_order_relaxed);
+  for (;;) {
+    const Extent tail = protocol::unpack_lease(word);
+    const Extent extent = place(seals, tail.begin);
+    if (extent.empty()) return {};
+    if (extent.end > tail.end || (word & protocol::lease_closed) != 0) break;
+    if (link_.block.lease.compare_exchange_weak(word,
+                                                protocol::pack_lease({extent.end, tail.end}))) {
+      // A sleeping daemon can wake while this much is written.
+      if (extent.size() >= (64 << 10)) link_.notify();
+      return extent;
     }
   }
   // A seal that is bound to fail should not wait, evict or copy first.
-  if (contains(key)) protocol::fail_exists(key);
-  return requests_.call(Request<wire::Create>{{wire::Op::Create, bytes, to_wire(timeout)}});
+  for (const protocol::SealRequest& seal : seals) {
+    if (contains(seal.key)) protocol::fail_exists(seal.key);
+  }
+  // The daemon aligns the extent for its whole size, which suits every payload in it.
+  const std::uint64_t bytes = seals.size() == 1 ? seals[0].bytes : place(seals, 0).size();
+  return place(seals,
+               requests_.call(Request<wire::Create>{{wire::Op::Create, bytes, to_wire(timeout)}}));
 }
 
-void Connection::abandon(std::uint64_t begin, std::uint64_t bytes) noexcept {
+void Connection::abandon(Extent extent) noexcept {
   try {
-    if (bytes != 0) requests_.call(Request<wire::Abort>{{wire::Op::Abort, begin, bytes}});
+    if (!extent.empty())
+      requests_.call(Request<wire::Abort>{{wire::Op::Abort, extent.begin, extent.end}});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // The daemon is gone, or frees the extent when this connection ends.
   }

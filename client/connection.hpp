@@ -46,9 +46,10 @@ class Connection {
   }
   bool contains(std::string_view key);
 
-  // Room for a payload: where its extent begins. The caller seals or abandons it.
-  std::uint64_t allocate(std::string_view key, std::uint64_t bytes, Timeout timeout);
-  void abandon(std::uint64_t begin, std::uint64_t bytes) noexcept;
+  // One extent for the payloads of all of the seals, whose `begin` it sets. Taking it whole means
+  // that a batch never waits while it holds space. The caller seals or abandons it.
+  protocol::Extent allocate(std::span<protocol::SealRequest> seals, Timeout timeout);
+  void abandon(protocol::Extent extent) noexcept;
   // For the time that the daemon takes over a seal: starts to fetch as much of the lease as was
   // just written, up to what that time allows.
   void prefetch_lease(std::uint64_t bytes, std::size_t objects) const noexcept;

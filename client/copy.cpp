@@ -1,6 +1,7 @@
 #include "client/copy.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <vector>
 
@@ -83,7 +84,12 @@ void copy_runs(std::span<const CopyRun> runs) {
   }
 
   const auto copy = total >= streaming_bytes ? large_copier() : copy_plain;
-  const auto threads = static_cast<unsigned>(std::clamp<std::size_t>(total >> 20, 2, 8));
+  // A copy that takes about as long as a wake-up uses threads only in a run of such copies.
+  using Clock = std::chrono::steady_clock;
+  thread_local Clock::time_point last_copy;
+  const bool alone = total < (2 << 20) && Clock::now() - last_copy > std::chrono::microseconds(100);
+  const auto threads =
+      alone ? 1U : static_cast<unsigned>(std::clamp<std::size_t>(total >> 20, 2, 8));
   parallel_for(starts.size(), threads, [&](std::size_t index) {
     Start at = starts[index];
     for (std::size_t left = piece; left != 0 && at.run < runs.size(); at = {at.run + 1, 0}) {
@@ -93,6 +99,7 @@ void copy_runs(std::span<const CopyRun> runs) {
       left -= bytes;
     }
   });
+  last_copy = Clock::now();
 }
 
 }  // namespace tstore::detail

@@ -7,7 +7,7 @@
 
 namespace tstore::detail {
 
-// Spreads one timeout over the several waits of a batch.
+// Spreads one timeout over several waits.
 class Deadline {
  public:
   explicit Deadline(Timeout timeout) : timeout_(timeout) {

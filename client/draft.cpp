@@ -22,19 +22,19 @@ struct detail::DraftState {
         key(key),
         layout(std::move(tensors)),
         metadata(options.metadata),
-        evictable(options.evictable),
-        begin(connection.allocate(key, layout.payload_bytes(), options.timeout)) {}
+        request{.key = this->key, .bytes = layout.payload_bytes(), .evictable = options.evictable},
+        extent(connection.allocate({&request, 1}, options.timeout)) {}
   DraftState(const DraftState&) = delete;
   DraftState& operator=(const DraftState&) = delete;
 
   ~DraftState() {
     if (is_inherited()) return;
-    if (!sealed) connection.abandon(begin, layout.payload_bytes());
+    if (!sealed) connection.abandon(extent);
     if (device_writes) connection.end_device_write();
   }
 
   bool is_inherited() const { return generation != connection.generation(); }
-  std::uint64_t offset() const { return protocol::payload_offset(begin, layout.payload_bytes()); }
+  std::uint64_t offset() const { return protocol::payload_offset(request.begin, request.bytes); }
   TensorChoice<MutableTensor, std::byte> choice() const {
     return {layout.table(), connection.writable(offset()), key};
   }
@@ -45,8 +45,8 @@ struct detail::DraftState {
   std::string key;
   Layout layout;
   Metadata metadata;
-  bool evictable;
-  std::uint64_t begin;
+  protocol::SealRequest request;
+  protocol::Extent extent;
   bool sealed = false;
   bool device_writes = false;
 };
@@ -117,9 +117,8 @@ void Draft::set_metadata(Metadata metadata) {
 Version Draft::seal() && {
   const std::unique_ptr<detail::DraftState> owner = std::move(state_);
   detail::DraftState& state = checked(owner);
-  protocol::SealRequest seal{.key = state.key, .begin = state.begin, .evictable = state.evictable};
-  state.layout.describe(seal, state.metadata);
-  const Version version = state.connection.requests().call(seal);
+  state.layout.describe(state.request, state.metadata);
+  const Version version = state.connection.requests().call(state.request);
   state.sealed = true;
   return version;
 }

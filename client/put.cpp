@@ -4,7 +4,6 @@
 #include <deque>
 
 #include "client/copy.hpp"
-#include "client/deadline.hpp"
 #include "client/gate.hpp"
 #include "client/layout.hpp"
 #include "client/source.hpp"
@@ -25,7 +24,7 @@ bool views_same_bytes(const TensorView& a, const TensorView& b) {
   return a.dtype == b.dtype && a.shape == b.shape && a.byte_strides == b.byte_strides;
 }
 
-// The objects of one request. Their extents are given back unless they are sealed.
+// The objects of one request. Their extent is given back unless they are sealed.
 class Batch {
  public:
   Batch(Connection& connection, std::size_t objects, const PutOptions& options)
@@ -35,11 +34,7 @@ class Batch {
   }
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
-  ~Batch() {
-    for (std::size_t i = 0; i < allocated_; ++i) {
-      connection_.abandon(seals_[i].begin, seals_[i].bytes);
-    }
-  }
+  ~Batch() { connection_.abandon(extent_); }
 
   void add(std::string_view key, const TensorView& tensor) {
     SealRequest& seal = start(key);
@@ -80,13 +75,7 @@ class Batch {
   }
 
   Version publish() {
-    const detail::Deadline deadline(options_.timeout);
-    std::uint64_t bytes = 0;
-    for (SealRequest& seal : seals_) {
-      seal.begin = connection_.allocate(seal.key, seal.bytes, deadline.left());
-      ++allocated_;
-      bytes += seal.bytes;
-    }
+    extent_ = connection_.allocate(seals_, options_.timeout);
 
     std::vector<CopyRun> runs;
     runs.reserve(sources_.size());
@@ -100,9 +89,10 @@ class Batch {
     }
     detail::copy_runs(runs);
 
-    const Version version = connection_.requests().call(
-        protocol::SealBatch{seals_}, {}, [&] { connection_.prefetch_lease(bytes, seals_.size()); });
-    allocated_ = 0;
+    const Version version = connection_.requests().call(protocol::SealBatch{seals_}, {}, [&] {
+      connection_.prefetch_lease(extent_.size(), seals_.size());
+    });
+    extent_ = {};
     return version;
   }
 
@@ -124,7 +114,7 @@ class Batch {
   std::vector<SealRequest> seals_;  // never reallocated
   std::deque<detail::Layout> layouts_;
   std::vector<Source> sources_;
-  std::size_t allocated_ = 0;
+  protocol::Extent extent_;
 };
 
 template <class Value>
@@ -147,12 +137,12 @@ Version Client::put(std::string_view key, const TensorView& tensor,
   protocol::check_key(key);
   SealRequest seal{.key = key, .evictable = options.evictable};
   detail::describe_lone(seal, tensor.dtype, tensor.shape, detail::stored_bytes(tensor));
-  seal.begin = connection.allocate(key, seal.bytes, options.timeout);
+  const protocol::Extent extent = connection.allocate({&seal, 1}, options.timeout);
   try {
     detail::write_tensor(payload_of(connection, seal), tensor, seal.bytes);
     return connection.requests().call(seal, {}, [&] { connection.prefetch_lease(seal.bytes, 1); });
   } catch (...) {
-    connection.abandon(seal.begin, seal.bytes);
+    connection.abandon(extent);
     throw;
   }
 }

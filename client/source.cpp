@@ -70,7 +70,7 @@ void for_each_string(const TensorView& source, const Visit& visit) {
   for_each_index(walk, 0, walk.count, 0, static_cast<const std::byte*>(source.data),
                  [&](std::int64_t /*to*/, const std::byte* from) {
                    const auto* strings = reinterpret_cast<const std::string_view*>(from);
-                   std::for_each_n(strings, walk.run / sizeof *strings, visit);
+                   std::for_each_n(strings, walk.run / element_bytes(DType::string), visit);
                  });
 }
 

@@ -83,11 +83,9 @@ bool Pager::commit_next(Job& job) {
     // The whole job must fit, so that one which cannot is refused before it takes anything.
     const std::uint64_t needed = job.bytes_to_start + in_progress_.fetch_add(chunk.size());
     job.bytes_to_start -= chunk.size();
-    // Once it has passed, it looks again now and then in case others are taking memory too.
-    const bool look = job.finished == 0 || job.started % 4 == 0;
     lock.unlock();
 
-    std::string error = look ? limits_.shortage(needed) : "";
+    std::string error = limits_.shortage(needed);
     if (error.empty() && !back(job.region, chunk)) error = std::generic_category().message(errno);
     in_progress_ -= chunk.size();
     lock.lock();

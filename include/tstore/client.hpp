@@ -22,13 +22,14 @@ inline constexpr Timeout forever = Timeout::max();
 
 struct ConnectOptions {
   Timeout timeout{0};  // how long to wait for a daemon to start listening
-  std::string name;    // labels this client in the daemon's messages; the program's name if empty
+  std::string name =
+      {};  // labels this client in the daemon's messages; the program's name if empty
 };
 
 struct PutOptions {
   bool evictable = false;  // may be dropped, least recently used first, when no one holds it
   Timeout timeout{0};      // how long to wait for space before throwing `full`
-  Metadata metadata;
+  Metadata metadata = {};
 };
 
 struct GetOptions {
@@ -102,7 +103,8 @@ class TSTORE_API Client {
     return put(key, std::span(bundle.begin(), bundle.size()), options);
   }
 
-  // Publishes all of the items at once under one version, or none of them.
+  // Publishes all of the items at once under one version, or none of them. Their payloads are
+  // allocated together, as one contiguous run.
   Version put_many(std::span<const PutItem> items, const PutOptions& options = {}) const;
 
   // Makes no system call when the key is there.

@@ -44,21 +44,18 @@ class MessageReader {
     if (!at_end()) protocol::fail(Errc::invalid, "a request has {} bytes too many", rest_.size());
   }
 
-  // An extent that cannot be in any arena is refused here, so that later sums cannot overflow.
-  static void check_place(std::uint64_t begin, std::uint64_t bytes) {
-    if (begin > protocol::max_capacity_bytes || bytes > protocol::max_capacity_bytes ||
-        begin % protocol::granule != 0) {
-      protocol::fail(Errc::invalid, "{} bytes at {} are misaligned or outside the arena", bytes,
-                     begin);
-    }
-  }
-
   void seal(protocol::SealRequest& seal) {
     const auto request = head<wire::Seal>();
     if (request.op() != wire::Op::Seal || (request.flags() & ~wire::SealFlags::ANY) != no_flags) {
       protocol::fail(Errc::invalid, "a batch holds something other than a known kind of seal");
     }
-    check_place(request.begin(), request.bytes());
+    // An extent that cannot be in any arena is refused here, so that later sums cannot overflow.
+    if (request.begin() > protocol::max_capacity_bytes ||
+        request.bytes() > protocol::max_capacity_bytes ||
+        request.begin() % protocol::granule != 0) {
+      protocol::fail(Errc::invalid, "{} bytes at {} are misaligned or outside the arena",
+                     request.bytes(), request.begin());
+    }
     seal.bytes = request.bytes();
     seal.begin = seal.bytes == 0 ? 0 : request.begin();
     seal.dtype = static_cast<DType>(request.dtype());

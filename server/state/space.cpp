@@ -29,7 +29,14 @@ std::optional<Extent> Space::reserve(Peer& peer, std::uint64_t bytes) {
   if (bytes <= max_leased_payload) recall_lease(peer);
   // Memory that was just in use is backed, and may still be in the cache.
   if (objects_.newly_retired_bytes() >= std::max(bytes, long_lease_bytes)) objects_.reclaim();
-  if (const auto extent = allocate(peer, bytes)) return extent;
+  if (std::optional<Extent> extent = allocate(peer, bytes)) {
+    // A lease that waited for its pages could not be recalled meanwhile, so it is not given.
+    if (!chunks_.back(*extent)) {
+      const std::uint64_t payload_end = protocol::extent_for(extent->begin, bytes).end;
+      arena_.release({payload_end, std::exchange(extent->end, payload_end)});
+    }
+    return extent;
+  }
 
   gather();
   if (const auto extent = arena_.allocate(bytes)) return extent;
@@ -53,8 +60,6 @@ std::optional<Extent> Space::allocate(Peer& peer, std::uint64_t bytes) {
 
 Answer Space::stage_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes) {
   const Extent tail{protocol::extent_for(extent.begin, bytes).end, extent.end};
-  // Another thread of the client may have been given a lease while this Create waited.
-  if (!tail.empty()) recall_lease(peer);
   peer.grants.stage_add(extent);
   if (!tail.empty()) {
     catalog_.set(peer.block.lease, protocol::pack_lease(tail) | protocol::lease_closed);

@@ -18,7 +18,7 @@ class Space {
   std::optional<Extent> reserve(Peer& peer, std::uint64_t bytes);
 
   // Gives the peer a reserved extent whose pages are backed, and returns the answer to its Create.
-  // May commit first, so nothing may be staged. Throws CatalogFull.
+  // Throws CatalogFull.
   Answer stage_grant(Peer& peer, Ticket ticket, Extent extent, std::uint64_t bytes);
 
   // Takes back the unused part of a lease, even from a stopped client.

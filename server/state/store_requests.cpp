@@ -140,8 +140,10 @@ void Store::seal(Peer& peer, Ticket ticket, MessageReader& reader) {
 void Store::abort(Peer& peer, Ticket ticket, MessageReader& reader) {
   const auto request = reader.head<wire::Abort>();
   reader.finish();
-  MessageReader::check_place(request.begin(), request.bytes());
-  space_.stage_abort(peer, {protocol::extent_for(request.begin(), request.bytes())});
+  if ((request.begin() | request.end()) % protocol::granule != 0) {
+    fail(Errc::invalid, "an extent to abort is misaligned");
+  }
+  space_.stage_abort(peer, {{request.begin(), request.end()}});
   peers_.answer(peer, {ticket});
   space_changed();
 }

@@ -1,6 +1,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <future>
+#include <latch>
 #include <random>
 
 #include "tests/client/processes.hpp"
@@ -67,6 +69,53 @@ TEST_CASE("Eviction takes the least recently used of the evictable objects that 
   put_pattern(writer, "Z", mebibyte, 3);
   CHECK_FAILS(put_pattern(writer, "W", 1, 3), full, "no room");
   CHECK(has_pattern(held.payload(), 1));
+}
+
+TEST_CASE("A batch that cannot be stored evicts nothing, and batches do not deadlock") {
+  const Daemon daemon("8MiB");
+  const Client client = daemon.connect();
+  const std::vector<std::byte> source(mebibyte);
+  const auto put_batch = [&](const std::string& prefix, std::size_t count) {
+    std::vector<std::string> keys(count);
+    std::vector<PutItem> items;
+    for (std::string& key : keys) {
+      key = prefix + std::to_string(items.size());
+      items.emplace_back(key, TensorView{source.data(), DType::u8, {mebibyte}});
+    }
+    client.put_many(items, {.evictable = true, .timeout = forever});
+  };
+  put_batch("cached", 7);
+  put_pattern(client, "taken4", mebibyte, 1);
+  CHECK_FAILS(put_batch("large", 9), full, "more than the store's capacity");
+  CHECK_FAILS(put_batch("taken", 5), exists, "taken4");
+  CHECK(client.stats().objects == 8);
+
+  std::vector<os::Process> writers;
+  writers.reserve(4);
+  for (char name = 'a'; name < 'e'; ++name) {
+    writers.emplace_back([&] {
+      for (int round = 0; round < 10; ++round) put_batch(name + std::to_string(round), 5);
+      return 0;
+    });
+  }
+  for (os::Process& writer : writers) CHECK(writer.wait() == 0);
+}
+
+TEST_CASE("Many clients can make their first put at once in a new store") {
+  const Daemon daemon("512MiB");
+  std::vector<Client> clients(64);
+  for (Client& client : clients) client = daemon.connect();
+  std::vector<std::future<Draft>> drafts;
+  drafts.reserve(clients.size());
+  std::latch start(std::ssize(clients));
+  for (const Client& client : clients) {
+    drafts.push_back(std::async(std::launch::async, [&] {
+      start.arrive_and_wait();
+      return client.create("x", DType::u8, {2 * mebibyte});
+    }));
+  }
+  for (auto& draft : drafts) draft.wait();
+  CHECK(clients[0].stats().draft_bytes == 128 * mebibyte);
 }
 
 TEST_CASE("Memory is committed as it is used, and given back when it stays free") {

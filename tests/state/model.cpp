@@ -136,7 +136,8 @@ void History::add_bystanders(std::size_t count) {
 
 void History::abort(User& user, Draft draft) {
   if (draft.bytes == 0) return;
-  const Request<wire::Abort> request{{wire::Op::Abort, draft.begin, draft.bytes}};
+  const Request<wire::Abort> request{
+      {wire::Op::Abort, draft.begin, protocol::extent_for(draft.begin, draft.bytes).end}};
   expect(!rig_.call(*user.client, request).error, "a draft can be aborted");
 }
 

@@ -42,7 +42,7 @@ TEST_CASE("A seal or abort of bytes that the sender does not own is refused") {
   Rig::Client& owner = rig.connect();
   Rig::Client& other = rig.connect();
   const std::uint64_t begin = create(rig, owner, 100'000).value;
-  const Request<wire::Abort> abort{{wire::Op::Abort, begin, 100'000}};
+  const Request<wire::Abort> abort{{wire::Op::Abort, begin, begin + 100'032}};
 
   CHECK(says(seal(rig, other, "a", begin, {100'000}), Errc::invalid, "outside this client's"));
   CHECK(says(rig.call(other, abort), Errc::invalid, "outside this client's"));
