@@ -38,6 +38,9 @@ class ArenaPlace {
   // payload must overlap the chunk.
   void mark_chunk(std::uint64_t chunk) const noexcept;
 
+  // Wakes the daemon if it sleeps, for a request that is about to come.
+  void expect_request() const noexcept;
+
   // The connection's attachment, made by `make` on first use. Thread-safe.
   Attachment& attachment(const std::function<std::unique_ptr<Attachment>()>& make) const;
 

@@ -148,6 +148,8 @@ void ArenaPlace::mark_chunk(std::uint64_t chunk) const noexcept {
   connection_->link().block.marked_chunks[chunk / 64] |= std::uint64_t{1} << chunk % 64;
 }
 
+void ArenaPlace::expect_request() const noexcept { connection_->link().notify(); }
+
 Attachment& ArenaPlace::attachment(const std::function<std::unique_ptr<Attachment>()>& make) const {
   return connection_->attachment(make);
 }

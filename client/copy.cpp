@@ -88,8 +88,9 @@ void copy_runs(std::span<const CopyRun> runs) {
   using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point last_copy;
   const bool alone = total < (2 << 20) && Clock::now() - last_copy > std::chrono::microseconds(100);
-  const auto threads =
-      alone ? 1U : static_cast<unsigned>(std::clamp<std::size_t>(total >> 20, 2, 8));
+  const auto threads = alone ? 1U
+                             : static_cast<unsigned>(std::clamp<std::size_t>(
+                                   total >> 20, 2, total < (128 << 20) ? 8 : 16));
   parallel_for(starts.size(), threads, [&](std::size_t index) {
     Start at = starts[index];
     for (std::size_t left = piece; left != 0 && at.run < runs.size(); at = {at.run + 1, 0}) {

@@ -91,9 +91,19 @@ void Requests::publish(const Turn& turn, std::size_t bytes) noexcept {
 std::uint64_t Requests::await(const Turn& turn, std::span<std::byte> detail) {
   protocol::ConnectionBlock& block = link_.block;
   const protocol::Call& call = block.calls[turn.call];
-  os::Backoff backoff(os::shares_cpu(block.client_cpu, block.daemon_cpu));
-  while (call.answered.load(std::memory_order_acquire) != turn.number) {
-    if (!backoff.pause()) sleep_until_answered(turn);
+  const bool shared_cpu = os::shares_cpu(block.client_cpu, block.daemon_cpu);
+  os::Backoff backoff(shared_cpu);
+  for (int renewals = shared_cpu ? 0 : 10;
+       call.answered.load(std::memory_order_acquire) != turn.number;) {
+    if (backoff.pause()) continue;
+    // Waking a sleeper costs the daemon several requests' time. If those in its queue slept, the
+    // queue would grow slow enough to keep them all sleeping.
+    const bool queued = static_cast<std::int32_t>(turn.number - block.consumed.load()) > 0;
+    if (queued && renewals-- > 0) {
+      backoff = os::Backoff(shared_cpu);
+    } else {
+      sleep_until_answered(turn);
+    }
   }
   // An answer shows that the daemon has read the ring this far, which saves a look at `consumed`.
   known_consumed_.store(turn.number, std::memory_order_release);

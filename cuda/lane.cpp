@@ -104,7 +104,14 @@ bool Lane::retire(const Progress* last, Seal seal) {
     lock.unlock();
 
     const CUresult result = query(oldest);
-    if (result == CUDA_ERROR_NOT_READY) break;
+    if (result == CUDA_ERROR_NOT_READY) {
+      // A thread is spinning for this put, so its seal should not have to wake the daemon.
+      const auto* const draft = std::get_if<Draft>(&oldest.cargo);
+      if (last != nullptr && seal == Seal::here && draft != nullptr) {
+        detail::Access::place(*draft).expect_request();
+      }
+      break;
+    }
     any_over = true;
     if (seal == Seal::elsewhere && std::holds_alternative<Draft>(oldest.cargo)) {
       handed_over_ = true;

@@ -54,7 +54,7 @@ struct Pager::Job {
 };
 
 Pager::Pager(const MemoryLimits& limits)
-    : limits_(limits), threads_(std::min(os::allowed_cpus(), 8U)), pool_(threads_) {}
+    : limits_(limits), threads_(std::min(os::allowed_cpus(), 16U)), pool_(threads_) {}
 
 Pager::~Pager() {
   pool_.stop();
