@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "protocol/os/backoff.hpp"
+#include "server/step_aside.hpp"
 
 namespace tstore::server {
 namespace {
@@ -53,6 +54,7 @@ void Poller::run(const std::function<bool()>& chores) {
     next_chores = now + chores_interval;
     if (now >= next_drop) {
       drop_idle(false);
+      if (shared_cpu_ && watched_.size() == 1) step_aside();
       next_drop = now + idle_interval;
     }
   }
