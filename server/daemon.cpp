@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 
 #include <boost/asio/post.hpp>
-#include <boost/asio/signal_set.hpp>
 #include <csignal>
 #include <random>
 
@@ -39,6 +39,18 @@ os::Descriptor reopen_read_only(const os::Descriptor& file) {
   return reopened;
 }
 
+// Readable once SIGINT or SIGTERM has come. Call it before any thread starts. A handler would
+// interrupt the pager's calls, and ThreadSanitizer can lose one that runs early.
+os::Descriptor catch_stop_signals() {
+  sigset_t stops;
+  sigemptyset(&stops);
+  for (const int stop : {SIGINT, SIGTERM}) sigaddset(&stops, stop);
+  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+  os::Descriptor caught(signalfd(-1, &stops, SFD_CLOEXEC));
+  if (!caught) protocol::fail_system(Errc::unavailable, "catch signals");
+  return caught;
+}
+
 // Puts the state machine between the sockets, the rings and the pager.
 class Daemon final : Host {
  public:
@@ -53,7 +65,8 @@ class Daemon final : Host {
         poller_(store_, [this](Peer& peer) { sessions_.expel(peer, "its ring is corrupt"); }),
         sessions_(io_, listener_.take_socket(), {readable_catalog_.get(), arena_.file.get()},
                   store_, poller_) {
-    signals_.async_wait([this](const boost::system::error_code&, int) { stopping_ = true; });
+    signals_.async_wait(boost::asio::posix::stream_descriptor::wait_read,
+                        [this](const boost::system::error_code&) { stopping_ = true; });
   }
 
   void run() {
@@ -120,7 +133,7 @@ class Daemon final : Host {
   }
 
   boost::asio::io_context io_{1};
-  boost::asio::signal_set signals_{io_, SIGINT, SIGTERM};
+  boost::asio::posix::stream_descriptor signals_{io_, catch_stop_signals().release()};
   boost::asio::steady_timer alarm_{io_};
   Clock::time_point alarm_at_ = Clock::time_point::max();
   bool stopping_ = false;
