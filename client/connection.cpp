@@ -84,6 +84,7 @@ Extent Connection::allocate(std::span<protocol::SealRequest> seals, Timeout time
                                                 protocol::pack_lease({extent.end, tail.end}))) {
       // A sleeping daemon can wake while this much is written.
       if (extent.size() >= (64 << 10)) link_.notify();
+      requests_.follow_earlier_requests();
       return extent;
     }
   }
@@ -93,8 +94,10 @@ Extent Connection::allocate(std::span<protocol::SealRequest> seals, Timeout time
   }
   // The daemon aligns the extent for its whole size, which suits every payload in it.
   const std::uint64_t bytes = seals.size() == 1 ? seals[0].bytes : place(seals, 0).size();
-  return place(seals,
-               requests_.call(Request<wire::Create>{{wire::Op::Create, bytes, to_wire(timeout)}}));
+  const std::uint64_t begin =
+      requests_.call(Request<wire::Create>{{wire::Op::Create, bytes, to_wire(timeout)}});
+  requests_.follow_earlier_requests();
+  return place(seals, begin);
 }
 
 void Connection::abandon(Extent extent) noexcept {

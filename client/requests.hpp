@@ -38,6 +38,10 @@ class Requests {
     return call(message, detail, [] {});
   }
 
+  // Orders this thread after what others did before their requests. The daemon does that already
+  // when it hands their bytes on, but a race detector sees only this process.
+  void follow_earlier_requests() const noexcept { last_number_.load(std::memory_order_acquire); }
+
   // Makes the calls that wait, now or later, throw `closed`.
   void cancel_waits() noexcept { cancelling_ = true; }
 
