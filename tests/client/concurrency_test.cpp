@@ -1,6 +1,7 @@
 #include <atomic>
 #include <future>
 #include <random>
+#include <thread>
 
 #include "tests/client/processes.hpp"
 #include "tests/client/traffic.hpp"
@@ -90,6 +91,32 @@ TEST_CASE("Readers miss nothing while the index grows, and see batches whole") {
     ENSURE(seen == 0 || client.contains(key(int(random() % seen), int(random() % 100))));
   }
   CHECK(writer.wait() == 0);
+}
+
+TEST_CASE("Bytes that pass from one thread to another through the daemon are no data race") {
+  const Daemon daemon;
+  const Client client = daemon.connect();
+  // Relaxed, so that the turns themselves give ThreadSanitizer no order.
+  std::atomic<int> turn = 0;
+  const auto in_turn = [&](int number, const std::function<void()>& step) {
+    return std::async(std::launch::async, [&turn, number, step] {
+      while (turn.load(std::memory_order_relaxed) != number) std::this_thread::yield();
+      step();
+      turn.store(number + 1, std::memory_order_relaxed);
+    });
+  };
+  const std::byte* first = nullptr;
+  std::array turns{in_turn(0,
+                           [&] {
+                             put_pattern(client, "first", 4096, 1);
+                             first = client.get("first").payload().data();
+                             client.remove("first");
+                             client.stats();
+                           }),
+                   in_turn(1, [&] { client.create("leases", DType::u8, {1024}).seal(); }),
+                   in_turn(2, [&] { put_pattern(client, "second", 1024, 2); })};
+  for (auto& taken : turns) taken.get();
+  CHECK(client.get("second").payload().data() == first + 1024);
 }
 
 TEST_CASE("Handles are shared and released on any thread while the client closes") {
